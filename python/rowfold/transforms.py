@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from rowfold._extras import require
@@ -19,6 +20,7 @@ from rowfold.ordering import check_method, reorder  # noqa: E402
 # PyG goes by length alone, and would take these for nodes' if they happened to be as many.
 _ABOUT_EDGES = re.compile(r"(^|_)edge_(index|label|attr|weight|type|time)")
 _MAYBE_IDS = re.compile(r"(^|_)(idx|indices|(train|val|valid|test)_(n?ids?|nodes))($|_)")
+_FEATURES = ("x", "y", "pos", "normal")
 _ADJACENCY = re.compile(r"(^|_)adj($|_)")
 
 
@@ -33,14 +35,24 @@ class Reorder(BaseTransform):
         method: As for `rowfold.reorder`.
         id_keys: Further attributes that hold node ids, such as "train_idx".
         skip_keys: Attributes to leave as they are.
+        node_dims: For an attribute, the dimension or dimensions that have an entry for each node,
+            such as `{"distance": (0, 1)}`. It is asked for wherever the shape leaves a doubt.
     """
 
+    node_dims: Mapping[str, tuple[int, ...]] = MappingProxyType({})
+
     def __init__(
-        self, method: str = "auto", id_keys: Iterable[str] = (), skip_keys: Iterable[str] = ()
+        self,
+        method: str = "auto",
+        id_keys: Iterable[str] = (),
+        skip_keys: Iterable[str] = (),
+        node_dims: Mapping[str, int | Iterable[int]] | None = None,
     ) -> None:
         check_method(method)
         self.method = method
         self.id_keys, self.skip_keys = _as_keys(id_keys), _as_keys(skip_keys)
+        given = (node_dims or {}).items()
+        self.node_dims = {key: (d,) if isinstance(d, int) else tuple(d) for key, d in given}
 
     def forward(self, data: Data) -> Data:
         if not isinstance(data, Data) or isinstance(data, Batch):
@@ -58,10 +70,8 @@ class Reorder(BaseTransform):
                 continue
             holds_ids = key != "original_index" and self._holds_ids(data, key, value)
             changed[key] = _renamed(key, value, new_ids) if holds_ids else value
-            if (dim := _node_dim(data, key, value, holds_ids)) is not None:
+            for dim in self._dims_of(data, key, value, holds_ids):
                 changed[key] = _select(changed[key], dim, order)
-            elif not holds_ids:
-                _check_may_stay(data, key, value)
         if data.x is None and data.pos is None:
             changed["num_nodes"] = num_nodes  # The largest id in an edge may no longer tell.
         return data.update(changed)
@@ -78,12 +88,23 @@ class Reorder(BaseTransform):
         )
         return restored
 
+    def _dims_of(self, data: Data, key: str, value: Any, holds_ids: bool) -> tuple[int, ...]:
+        if key not in self.node_dims:
+            return _node_dims(data, key, value, holds_ids)
+        for dim in self.node_dims[key]:
+            if (size := _shape(value)[dim]) != data.num_nodes:
+                raise ValueError(
+                    f"dimension {dim} of {key} must have {data.num_nodes} entries, one a node, "
+                    f"got {size}"
+                )
+        return self.node_dims[key]
+
     def _holds_ids(self, data: Data, key: str, value: Any) -> bool:
         if key in self.id_keys:
             return True
         if _is_offset(data, key, value):
             return True
-        if _ADJACENCY.search(key):
+        if _ADJACENCY.search(key) and key not in self.node_dims:
             raise ValueError(
                 f"Reorder cannot renumber the matrix {key!r}: "
                 "make it afterwards, or name it in skip_keys"
@@ -99,6 +120,7 @@ class Reorder(BaseTransform):
         # PyG compares this to tell whether a processed data set is out of date.
         keys = {"id_keys": self.id_keys, "skip_keys": self.skip_keys}
         given = "".join(f", {name}={list(value)}" for name, value in keys.items() if value)
+        given += f", node_dims={self.node_dims}" if self.node_dims else ""
         return f"Reorder({self.method!r}{given})"
 
 
@@ -133,8 +155,28 @@ def _renamed(key: str, ids: Any, new_ids: Tensor) -> Any:
     return new_ids.to(ids)[ids]
 
 
-def _node_dim(data: Data, key: str, value: Any, holds_ids: bool) -> int | None:
-    """The dimension of `value` that has an entry for each node, if one has."""
+def _node_dims(data: Data, key: str, value: Any, holds_ids: bool) -> tuple[int, ...]:
+    """The dimensions of `value` that have an entry for each node. It raises if there is a doubt."""
+    dim, shape = _usual_dim(data, key, value, holds_ids), _shape(value)
+    usual = () if dim is None else (dim % len(shape),)
+    if holds_ids or _ABOUT_EDGES.search(key):
+        return usual
+    if not usual:
+        _check_may_stay(data, key, value)
+    others = [d for d, size in enumerate(shape) if size == data.num_nodes > 1 and d not in usual]
+    # The other dimensions of these count features or targets, whatever their size.
+    if not others or (key in _FEATURES and (usual or shape[0] == 1)) or "edge" in key.split("_"):
+        return usual
+    if "mask" in key and not usual and len(others) == 1:  # One row for each split.
+        return tuple(others)
+    raise ValueError(
+        f"Reorder cannot tell which dimension of {key!r}, of shape {list(shape)}, counts the "
+        f"{data.num_nodes} nodes: name it in node_dims or skip_keys"
+    )
+
+
+def _usual_dim(data: Data, key: str, value: Any, holds_ids: bool) -> int | None:
+    """The dimension of `value` along which PyG would look for the nodes, if they are there."""
     if _ABOUT_EDGES.search(key) or (holds_ids and value.ndim != 1):
         return None
     if hasattr(value, "tocsr"):  # PyG does not look into SciPy's matrices.
@@ -148,9 +190,10 @@ def _check_may_stay(data: Data, key: str, value: Any) -> None:
     """Raise for what may be about nodes, although PyG does not take it to be."""
     if _ABOUT_EDGES.search(key):
         return
-    if isinstance(value, Mapping) and data.num_nodes in map(_rows, value.values()):
+    if isinstance(value, Mapping | list | tuple) and _holds_size(value, data.num_nodes):
+        kind = "dictionary" if isinstance(value, Mapping) else "list"
         raise ValueError(
-            f"Reorder cannot look into the dictionary {key!r}: "
+            f"Reorder cannot look into the {kind} {key!r}: "
             "make its entries attributes, or name it in skip_keys"
         )
     is_guessed = data.x is None and data.pos is None and "num_nodes" not in data
@@ -159,6 +202,19 @@ def _check_may_stay(data: Data, key: str, value: Any) -> None:
             f"data must have num_nodes: its edges reach {data.num_nodes} nodes, "
             f"but {key} has {_rows(value)} rows"
         )
+
+
+def _holds_size(container: Any, size: int) -> bool:
+    items = container.values() if isinstance(container, Mapping) else container
+    return any(
+        size in _shape(item)
+        or (isinstance(item, Mapping | list | tuple) and _holds_size(item, size))
+        for item in items
+    )
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
 
 
 def _rows(value: Any) -> int:
@@ -174,5 +230,7 @@ def _select(value: Any, dim: int, order: Tensor) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(value[old] for old in order.tolist())
     if hasattr(value, "tocsr"):
-        return value.tocsr()[order.cpu().numpy()].asformat(value.format)
+        rows = value.tocsr() if dim % 2 == 0 else value.T.tocsr()
+        moved = rows[order.cpu().numpy()]
+        return (moved if dim % 2 == 0 else moved.T).asformat(value.format)
     return value.take(order.cpu().numpy(), dim) if hasattr(value, "take") else value[order]

@@ -42,7 +42,7 @@ def test_every_kind_of_attribute_of_nodes_moves():
         csr=eye.to_sparse_csr(),
         matrix=sparse.coo_array(eye.numpy()),
     )
-    moved = Reorder("degree")(data)
+    moved = Reorder("degree", node_dims=dict.fromkeys(("coo", "csr", "matrix"), 0))(data)
     assert moved.y.tolist() == moved.array.tolist() == ORDER
     assert_equal(moved.price_index, eye[ORDER, :2])
     assert moved.names == list("dceba")
@@ -50,6 +50,20 @@ def test_every_kind_of_attribute_of_nodes_moves():
         assert moved[key].layout == data[key].layout
         assert_equal(moved[key].to_dense(), eye[ORDER])
     assert np.array_equal(moved.matrix.toarray(), eye[ORDER].numpy())
+
+
+def test_nodes_along_another_dimension():
+    masks, square = randn(10, 5) > 0, randn(5, 5)
+    data = sample(x=square, train_masks=masks, val_masks=masks.numpy(), y=randn(1, 5))
+    data.update({"distance": square, "signal": randn(2, 3, 5)})
+    moved = Reorder("degree", node_dims={"distance": (0, 1), "signal": -1})(data)
+    assert_equal(moved.train_masks, masks[:, ORDER])
+    assert np.array_equal(moved.val_masks, masks[:, ORDER])
+    assert_equal(moved.distance, square[ORDER][:, ORDER])
+    assert_equal(moved.signal, data.signal[..., ORDER])
+    assert_equal([moved.x, moved.y], [square[ORDER], data.y])
+    with raises(ValueError, "dimension 0 of signal must have 5 entries, one a node, got 2"):
+        Reorder(node_dims={"signal": 0}, skip_keys="distance")(data)
 
 
 def test_ids_are_rewritten_and_what_is_about_edges_or_the_graph_stays():
@@ -98,6 +112,10 @@ def test_an_isolated_node_is_not_lost_when_it_goes_last():
         (sample(root_index=torch.tensor([-1])), IndexError, "root_index must hold node ids in"),
         (sample(train_ids=EDGES[0, :2]), ValueError, "whether 'train_ids' holds node ids"),
         (sample(feats={"a": randn(5)}), ValueError, "the dictionary 'feats'"),
+        (sample(signal=randn(3, 5)), ValueError, "which dimension of 'signal'"),
+        (sample(distance=randn(5, 5)), ValueError, "which dimension of 'distance'"),
+        (sample(splits=[randn(5), randn(5)]), ValueError, "the list 'splits'"),
+        (sample(splits={"a": {"b": randn(2, 5)}}), ValueError, "the dictionary 'splits'"),
         (sample(root_index=2), TypeError, "root_index must be an int32 or int64 tensor"),
     ],
 )
