@@ -1,9 +1,10 @@
 """Optional dependencies, and the error that names the extra which brings them."""
 
 import importlib.util
+import warnings
 
 _MODULES = {
-    "torch": ("torch", "torch_geometric", "xxhash"),
+    "torch": ("torch", "torch_geometric"),
     "cli": ("typer", "rich", "scipy", "psutil", "pyarrow", "matplotlib"),
     "metis": ("pymetis",),
 }
@@ -16,3 +17,9 @@ def require(extra: str, purpose: str, only: tuple[str, ...] = ()) -> None:
         raise ImportError(
             f"{purpose} needs {', '.join(missing)}. Install with: pip install 'rowfold[{extra}]'"
         )
+
+
+def hide_deprecations() -> None:
+    """For the commands. PyG uses what torch has deprecated, and their user cannot change that."""
+    for category in (FutureWarning, DeprecationWarning):
+        warnings.filterwarnings("ignore", category=category, module=r"torch(_geometric)?\b")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
 from rowfold import _stopping
+from rowfold._extras import hide_deprecations
 from rowfold._memory import is_out_of_memory
 
 T = TypeVar("T")
@@ -137,6 +138,7 @@ def _portable(error: Exception) -> Exception:
 def _serve() -> None:
     """The child's half of `run_in_fresh_process`."""
     replies = become_child()
+    hide_deprecations()
     _stopping.stop_on([signal.SIGTERM], 0)  # The parent is about to kill it.
 
     def reply(kind: str, value: object) -> None:

@@ -3,10 +3,11 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from rowfold import _stopping
-from rowfold._extras import require
+from rowfold._extras import hide_deprecations, require
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from rowfold.cli.app import run
 
-        with _stopping.on_stop(_restore_terminal):
+        with _stopping.on_stop(_restore_terminal), warnings.catch_warnings():
+            hide_deprecations()
             return run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         return _stopping.STATUS

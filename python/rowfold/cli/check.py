@@ -23,7 +23,7 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the build and the devices, and test every operation against the reference."""
-    require("torch", "rowfold check")
+    require("torch", "rowfold check", only=("torch",))
     # These load torch, which would slow down --help.
     from rowfold.checks.build import describe_build, describe_devices
     from rowfold.checks.operations import OPERATIONS

@@ -60,7 +60,7 @@ def inspect(
     reading: Reading,
 ) -> None:
     """Describe a graph, and measure whether reordering its nodes pays."""
-    require("torch", "rowfold inspect")
+    require("torch", "rowfold inspect", only=("torch",))
     settings = Settings((), (width,), Device(device), threads, repeats, budget)
     kernels, methods = list(dict.fromkeys(only or KERNELS)), list(dict.fromkeys(method or ()))
     _check_options(kernels, methods, plot)

@@ -263,3 +263,10 @@ def test_help_does_not_import_torch():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0
     assert "early stopping" in done.stdout
+
+
+def test_the_demo_prints_no_warning():
+    command = [sys.executable, "-m", "rowfold", "train", "--compare", "--epochs", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "time per epoch" in done.stdout
+    assert "Warning" not in done.stdout + done.stderr
