@@ -10,6 +10,9 @@
 # make test-interop    beside other frameworks, each in an environment of its own; its parts are
 #                      test-fbgemm (with TorchRec), test-dgl (needs micromamba) and test-mindspore
 # make test-oldest     the layers on the oldest torch and PyG that are supported, likewise
+# make test-newest     all that needs no PyG, on the newest torch and without PyG, likewise
+# make test-sparse     the layers on torch_sparse's SparseTensor, likewise; it compiles torch_sparse,
+#                      which takes a quarter of an hour on one core, so it is not run by CI
 # make fuzz     fuzz the C API and the file readers, each target for FUZZ_SECONDS; not run by CI
 # make cuda     compile the CUDA back end with nvcc; a warning or a register spill fails it
 # make cuda-wheel   a wheel with the CUDA back end, in dist/; needs nvcc but no GPU
@@ -48,7 +51,7 @@ CXX_FILES = $(wildcard $(shell git ls-files -co --exclude-standard '*.h' '*.c' '
 
 .PHONY: demo test test-python test-cpp test-emulated test-threads test-install test-arm
 .PHONY: test-wheel test-packages test-interop test-fbgemm test-dgl test-mindspore test-oldest
-.PHONY: fuzz cuda cuda-wheel lint format clean
+.PHONY: test-newest test-sparse fuzz cuda cuda-wheel lint format clean
 .NOTPARALLEL:
 
 demo: $(INSTALLED)
@@ -132,7 +135,7 @@ $(INSTALLED): $(SOURCES) $(VENV)/.has-build
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("platlib"))'
 LINK = ln -sfn "$$($(BIN)/python $(SITE_PACKAGES))"/rowfold* "$$($(<D)/bin/python $(SITE_PACKAGES))"
 PYTEST_THERE = OMP_WAIT_POLICY=passive $(<D)/bin/pytest
-LAYER_TESTS := layer_table accelerate sampling sparse_matrix fallbacks tool_chain
+LAYER_TESTS := layer_table accelerate sampling sparse_matrix fallbacks tool_chain differential drop_in
 
 test-interop: test-fbgemm test-dgl test-mindspore
 
@@ -154,6 +157,16 @@ test-oldest: build/env-oldest/.ready $(INSTALLED)
 	$(PYTEST_THERE) -n $(JOBS) -k "not every_graph and not inductor" \
 		$(LAYER_TESTS:%=tests/python/layers/test_%.py)
 
+test-newest: build/env-newest/.ready $(INSTALLED)
+	$(LINK)
+	$(PYTEST_THERE) -n $(JOBS) $(addprefix tests/python/,operations tables test_without_pyg.py \
+		layers/test_dgl.py layers/test_sparse_matrix.py)
+
+test-sparse: build/env-sparse/.has-torch-sparse $(INSTALLED)
+	$(LINK)
+	$(<D)/bin/python -c "import torch_geometric as pyg; assert pyg.typing.WITH_TORCH_SPARSE"
+	$(PYTEST_THERE) -n $(JOBS) $(LAYER_TESTS:%=tests/python/layers/test_%.py)
+
 # uv unpacks the gigabytes that torch brings in half of pip's time, and only once for all of them.
 INSTALL_THERE = $(BIN)/uv pip install --quiet --system-certs --python $(@D)/bin/python
 
@@ -164,6 +177,11 @@ build/env-%/.ready: pyproject.toml | $(VENV)/.has-packages
 
 build/env-fbgemm/.has-torchrec: build/env-fbgemm/.ready
 	$(INSTALL_THERE) --no-deps "torchrec==1.9.*"
+	@touch $@
+
+build/env-sparse/.has-torch-sparse: build/env-sparse/.ready
+	PATH="$(abspath $(@D))/bin:$$PATH" FORCE_ONLY_CPU=1 MAX_JOBS=$(JOBS) \
+		$(INSTALL_THERE) --no-build-isolation torch_scatter torch_sparse
 	@touch $@
 
 build/env-dgl/.ready: tests/interop/dgl.yml | $(VENV)/.has-build

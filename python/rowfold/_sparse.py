@@ -1,8 +1,10 @@
 """A planned sparse matrix, for code that calls `torch.sparse.mm(adj, x)` and uses no layer."""
 
+import itertools
+import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rowfold._extras import require
 
@@ -12,7 +14,10 @@ import torch  # noqa: E402
 from torch import Tensor  # noqa: E402
 from torch.utils._pytree import tree_map_only  # noqa: E402
 
+from rowfold import _keys  # noqa: E402
+from rowfold._torch import derived_plans, plan_cache  # noqa: E402
 from rowfold._torch.devices import missing_backend  # noqa: E402
+from rowfold._torch.library import edge_count, fake_key, register  # noqa: E402
 from rowfold.graph import Graph  # noqa: E402
 from rowfold.ops import aggregate  # noqa: E402
 
@@ -21,13 +26,15 @@ _REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
 _REDUCTIONS |= {"max": "max", "min": "min"}
 _CONVERSIONS = ("to", "cpu", "cuda", "float", "double", "half", "bfloat16", "coalesce")
 
+_numbers = itertools.count()
+_matrices: "weakref.WeakValueDictionary[int, SparseMatrix]" = weakref.WeakValueDictionary()
+
 
 def sparse(adj: "Tensor | SparseMatrix") -> "SparseMatrix":
     """Plan a COO, CSR or CSC matrix once, for `torch.sparse.mm`, `torch.spmm` and `@`.
 
     Products with a dense tensor run on rowfold's kernels, and are differentiable in both factors.
-    In every other use the result stands for `adj`. Make any change in place through the result,
-    unless it is an optimizer's step on a parameter.
+    In every other use the result stands for `adj`, and it follows any change that is made to `adj`.
     """
     if isinstance(adj, SparseMatrix):
         return adj
@@ -39,35 +46,44 @@ def sparse(adj: "Tensor | SparseMatrix") -> "SparseMatrix":
         raise ValueError(f"adj must have two dimensions, both sparse, got shape {list(adj.shape)}")
     if reason := missing_backend(adj.device.type):
         raise RuntimeError(f"adj cannot be planned: {reason}")
-    rows, columns = adj.shape
-    if adj.layout == torch.sparse_csr:
-        return SparseMatrix(adj, Graph.from_csr(adj.crow_indices(), adj.col_indices(), columns))
-    if adj.layout == torch.sparse_csc:
-        transpose = Graph.from_csr(adj.ccol_indices(), adj.row_indices(), rows)
-        return SparseMatrix(adj, transpose.reversed())
-    if not adj.requires_grad:
-        adj = adj.coalesce()
-    return SparseMatrix(adj, Graph(adj.detach().coalesce().indices().flip(0), (columns, rows)))
+    matrix = SparseMatrix(adj)
+    matrix.entries()
+    return matrix
 
 
 class SparseMatrix:
     """What `rowfold.sparse` returns. `tensor` is torch's matrix, and `graph` is its plan."""
 
-    def __init__(self, tensor: Tensor, graph: Graph, transpose_of: "SparseMatrix | None" = None):
-        self.tensor, self.graph = tensor, graph
-        self._transpose_of = transpose_of
-        # Kept apart, because torch.compile cannot look inside a sparse tensor.
-        self._constants = None if transpose_of or tensor.requires_grad else _values(tensor).detach()
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self._form = tensor, _Form.of(tensor)
+        # The compiler cannot look into a sparse tensor, so an operator finds it by this number.
+        number = next(_numbers)
+        _matrices[number], self._handle = self, torch.tensor([number], device="cpu")
+
+    def entries(self, merged: bool = False) -> tuple[Graph, Tensor]:
+        """The plan and the value of each edge, as `tensor` has them now."""
+        form = self._current_form()
+        if not torch.compiler.is_compiling() or form.requires_grad:
+            return derived_plans.matrix_entries(self.tensor, merged)
+        key, values = _read_entries(self._handle, merged, *form[:4])
+        graph = Graph._from_key(key, form.columns, form.rows, form.device)
+        return graph, values
+
+    def _current_form(self) -> "_Form":
+        if not torch.compiler.is_compiling():
+            self._form = _Form.of(self.tensor)
+        return self._form
 
     @property
-    def weights(self) -> Tensor:
-        """The value of each of `graph`'s edges."""
-        if self._transpose_of is not None:
-            return self._transpose_of.weights
-        return _values(self.tensor) if self._constants is None else self._constants
+    def graph(self) -> Graph:
+        return self.entries()[0]
 
     def t(self) -> "SparseMatrix":
-        return self._transpose_of or SparseMatrix(self.tensor.t(), self.graph.reversed(), self)
+        transpose = self.tensor.t()
+        # A COO matrix copies its indices, and the copy would be planned all over again.
+        if transpose.is_sparse and not transpose.requires_grad:
+            plan_cache.adopt(transpose._indices(), self.graph._plan(), False)
+        return SparseMatrix(transpose)
 
     T = property(t)
 
@@ -115,13 +131,13 @@ class SparseMatrix:
             super().__setattr__(name, value)
 
     def _change(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> "SparseMatrix":
-        """Run an in-place method of the tensor, as `load_state_dict` does, and plan it again."""
+        """Run an in-place method of the tensor, as `load_state_dict` does."""
         _apply(method, *args, **kwargs)
-        vars(self).update(vars(sparse(self.tensor)))
+        self._current_form()
         return self
 
     def __len__(self) -> int:
-        return self.graph.num_dst
+        return self._current_form().rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sparse, (self.tensor,)
@@ -139,26 +155,63 @@ for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "neg", "po
     _forward_operator(f"__{_name}__")
 
 
-def _values(matrix: Tensor) -> Tensor:
-    return (matrix.coalesce() if matrix.layout == torch.sparse_coo else matrix).values()
+class _Form(NamedTuple):
+    """What a compiled program takes for granted about a matrix."""
+
+    rows: int
+    columns: int
+    dtype: torch.dtype
+    device: torch.device
+    requires_grad: bool
+
+    @staticmethod
+    def of(tensor: Tensor) -> "_Form":
+        return _Form(
+            len(tensor), tensor.shape[1], tensor.dtype, tensor.device, tensor.requires_grad
+        )
+
+
+def _run_entries(handle: Tensor, merged: bool, *form: Any) -> tuple[Tensor, Tensor]:
+    matrix = _matrices[int(handle)]
+    if matrix._current_form() != (*form, False):
+        raise RuntimeError(
+            "the sparse matrix has changed its shape, dtype, device or requires_grad since it was "
+            "compiled. The next call compiles it again"
+        )
+    graph, values = derived_plans.matrix_entries(matrix.tensor, merged)
+    return torch.from_numpy(_keys.register(graph._plan())), values.clone()
+
+
+def _fake_entries(handle: Tensor, merged: bool, *form: Any) -> tuple[Tensor, Tensor]:
+    return fake_key(), handle.new_empty(edge_count(), dtype=form[2], device=form[3])
+
+
+_read_entries = register(
+    "matrix_entries(Tensor handle, bool merged, SymInt rows, SymInt columns, ScalarType dtype, "
+    "Device device) -> (Tensor, Tensor)",
+    _run_entries,
+    _fake_entries,
+)
 
 
 def _apply(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if function in _PRODUCTS and len(args) >= 2 and all(name == "reduce" for name in kwargs):
         a, b = args[:2]
         reduce = _REDUCTIONS.get(args[2] if len(args) > 2 else kwargs.get("reduce", "sum"))
-        if isinstance(a, SparseMatrix) and reduce and _fits(b, 0, a.graph.num_src, a):
-            return aggregate(a.graph, b, reduce, a.weights)
-        if isinstance(b, SparseMatrix) and reduce == "sum" and _fits(a, -1, b.graph.num_dst, b):
-            return aggregate(b.graph.reversed(), a.t(), "sum", b.weights).t().contiguous()
+        if isinstance(a, SparseMatrix) and reduce and _fits(b, 0, a._current_form()):
+            graph, values = a.entries(merged=reduce != "sum")
+            return aggregate(graph, b, reduce, values)
+        if isinstance(b, SparseMatrix) and reduce == "sum" and _fits(a, -1, b._current_form()):
+            graph, values = b.entries()
+            return aggregate(graph.reversed(), a.t(), "sum", values).t().contiguous()
     args, kwargs = tree_map_only(SparseMatrix, lambda matrix: matrix.tensor, (args, kwargs))
     return function(*args, **kwargs)
 
 
-def _fits(x: Any, dim: int, size: int, matrix: SparseMatrix) -> bool:
+def _fits(x: Any, dim: int, form: _Form) -> bool:
     """Whether the kernels take this factor. For any other, torch has a result or an error."""
     if not isinstance(x, Tensor) or x.layout != torch.strided or x.dim() not in (1, 2):
         return False
-    dtype = matrix.weights.dtype
+    dtype, size = form.dtype, form.columns if dim == 0 else form.rows
     lowered = dtype == torch.float32 and torch.is_autocast_enabled(x.device.type)
     return x.shape[dim] == size and x.is_floating_point() and (x.dtype == dtype or lowered)

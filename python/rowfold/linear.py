@@ -48,7 +48,10 @@ def _on_numpy(
     g: Graph, x: Array, edge_weight: Array | None, weight: Array, bias: Array | None, reduce: str
 ) -> Array:
     plan = g._plan()
-    if _calls.multiplies_first(g.num_src, g.num_dst, g.num_edges, *weight.shape):
+    may_overflow = NUMPY.dtype(x) == "float16"  # In the product, where the result would not.
+    if not may_overflow and _calls.multiplies_first(
+        g.num_src, g.num_dst, g.num_edges, *weight.shape
+    ):
         out = _calls.aggregate(NUMPY, plan, _product(x, weight), edge_weight, reduce)
     elif _calls.fits_dense_kernel(NUMPY.dtype(x), *weight.shape):
         return _calls.aggregate_linear(NUMPY, plan, x, edge_weight, weight, bias, reduce)[0]

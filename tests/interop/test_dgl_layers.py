@@ -10,6 +10,11 @@ from record_dgl import recording
 import rowfold as rf
 import rowfold.dgl
 from dgl_cases import ANY_DEGREE, LAYERS, RECORDING, build, each
+from drop_in_checks import (
+    assert_accepts_as_much,
+    assert_finite_where_stock_is,
+    assert_saves_no_more,
+)
 from graph_cases import CASES, Case, with_degrees
 from helpers import assert_close, assert_equal, with_gradients
 
@@ -206,3 +211,48 @@ def test_mistakes_raise_dgls_own_error(mistake):
     for library in (dgl.nn, rf.dgl):
         with pytest.raises(dgl.DGLError):
             mistake(library)
+
+
+def _arguments(row, block):
+    case = BLOCK if block else SQUARE
+    arguments = {"graph": as_dgl(case, block), "feat": doubles(case.num_src, 6)}
+    if row in WEIGHTED:
+        arguments["edge_weight"] = doubles(case.num_edges, seed=1)
+    return arguments
+
+
+@each(LAYERS)
+@pytest.mark.parametrize("block", [False, True])
+def test_whatever_dgl_accepts_gives_dgls_result(row, block):
+    def refuse_outer_products(_, __, out):
+        assert out.dim() < 3 or out.shape[1] <= 3  # See "Differences from DGL" in the manual.
+
+    ours, theirs = both(row)
+    theirs.register_forward_hook(refuse_outer_products)
+    assert_accepts_as_much(ours, theirs, _arguments(row, block))
+
+
+@each(LAYERS)
+@pytest.mark.parametrize("block", [False, True])
+def test_an_input_that_dgl_does_not_save_may_be_changed(row, block):
+    arguments = _arguments(row, block)
+    assert_saves_no_more(*both(row), arguments)
+    assert_saves_no_more(*both(row), {key: arguments[key] for key in ("graph", "feat")})
+
+
+@each(LAYERS)
+def test_a_source_that_nothing_reads_may_hold_nan(row):
+    graph, x = dgl.create_block(([0, 1, 2], [0, 1, 1]), 9, 2), doubles(9, 6)
+    x[8] = torch.nan
+    assert_finite_where_stock_is(*(with_gradients(layer, graph, x) for layer in both(row)))
+
+
+@each(ATTENTION)
+def test_returned_attention_weights_are_on_the_outputs_path(row):
+    def gradient(layer):
+        out, weights = layer(as_dgl(SQUARE), doubles(SQUARE.num_src, 6), get_attention=True)
+        weights.retain_grad()
+        out.square().sum().backward()
+        return weights.grad
+
+    assert_close(*map(gradient, both(row)), ulps=4096, terms=1)

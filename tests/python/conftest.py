@@ -7,7 +7,7 @@ import pytest
 import torch
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "scripts"))
-pytest.register_assert_rewrite("helpers", "layer_checks")
+pytest.register_assert_rewrite("helpers", "layer_checks", "drop_in_checks")
 
 import rowfold as rf  # noqa: E402
 from gpus import EMULATOR_VARIABLE, using_gpu  # noqa: E402

@@ -114,6 +114,7 @@ OPTIONS = {
         *(NO_LOOPS, RAW, CACHED),
     ],
     "TAGConv": [{"K": 1}, NO_BIAS, RAW],
+    "MixHopConv": [{"powers": [3, 1]}, NO_BIAS, NO_LOOPS],
     "ChebConv": [*each("K", 2, 4), *each("normalization", None, "rw"), NO_BIAS],
     "RGCNConv": [
         *(WIDENING, NO_BIAS, {"root_weight": False}, {"num_bases": 2}, {"num_blocks": 2}),

@@ -14,6 +14,7 @@ from rowfold._torch import dense, devices
 from rowfold._torch.aggregate import aggregate, linear_gradients
 from rowfold._torch.arrays import TORCH, without_autocast
 from rowfold._torch.library import is_plain_call, locate, needs_grad, plan_of, register
+from rowfold._torch.reordering import project_first
 from rowfold.graph import Graph
 
 # For the choice of order in traced code, where only the plan knows the number of edges.
@@ -35,8 +36,11 @@ def aggregate_linear(
             raise ValueError(f"{name} must be on x's device, {x.device}, got {tensor.device}")
     sizes = graph.num_src, graph.num_dst
     edges = _USUAL_DEGREE * max(sizes) if torch.compiler.is_compiling() else graph.num_edges
+    projected = None
     if _calls.multiplies_first(*sizes, edges, *weight.shape):
-        out = aggregate(graph, _product(x, weight), edge_weight, reduce)
+        projected = project_first(graph, x, lambda x: _product(x, weight), needs_grad(weight))
+    if projected is not None:
+        out = aggregate(graph, projected, edge_weight, reduce)
     elif has_kernel(x, weight):
         return fused(graph, x, edge_weight, weight, bias, reduce)
     else:

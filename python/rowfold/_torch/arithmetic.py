@@ -3,7 +3,12 @@
 import torch
 from torch import Tensor
 
-from rowfold._torch.library import is_plain_call
+from rowfold._torch import dense
+from rowfold._torch.aggregate import aggregate
+from rowfold._torch.arrays import without_autocast
+from rowfold._torch.library import accumulator_dtype, is_plain_call
+from rowfold._torch.reordering import is_extreme
+from rowfold.graph import Graph
 
 
 def add_into(out: Tensor, term: Tensor | None) -> Tensor:
@@ -28,6 +33,25 @@ def add_own(out: Tensor, x: Tensor, eps: Tensor) -> Tensor:
 def unshared(out: Tensor, saved: Tensor) -> Tensor:
     """A copy if `out` is what the backward pass saved, so that in-place activations work."""
     return out.clone() if out is saved and out.requires_grad else out
+
+
+def weighted_sum(graph: Graph, value: Tensor, weights: Tensor) -> Tensor:
+    """Attention's output made from the `weights` that a layer returns, so that they get its
+    gradient. It saves a copy of them."""
+    return aggregate(graph, value, weights.to(accumulator_dtype(value), copy=True), "sum")
+
+
+def head_scores(x: Tensor, att: Tensor) -> Tensor:
+    """`[..., V * H]`: each head of `x` times its part of each attention vector in `[V, H, C]`.
+
+    They have the vectors' dtype: under autocast, PyG's and DGL's logits are float32.
+    """
+    with without_autocast(x):
+        if x.dtype != torch.float16 and not is_extreme(x):
+            return dense.project(x.to(att.dtype), [(per_head(att), None)])[0]
+        # One head may have overflowed, and the zeros of the matrix would pass that to the others.
+        by_head: Tensor = x.unflatten(-1, (1, *att.shape[1:]))
+        return (by_head * att).sum(-1).flatten(-2).to(att.dtype)
 
 
 def per_head(att: Tensor) -> Tensor:

@@ -15,3 +15,12 @@ def is_autocast_enabled(device: str) -> bool:
     if HAS_OPERATORS:
         return torch.is_autocast_enabled(device)
     return torch.is_autocast_cpu_enabled() if device == "cpu" else torch.is_autocast_enabled()
+
+
+def autocast_dtype(device: str) -> torch.dtype | None:
+    """The type to which autocast lowers products; None if it is off."""
+    if not is_autocast_enabled(device):
+        return None
+    if HAS_OPERATORS:
+        return torch.get_autocast_dtype(device)
+    return torch.get_autocast_cpu_dtype() if device == "cpu" else torch.get_autocast_gpu_dtype()

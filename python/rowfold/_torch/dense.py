@@ -41,6 +41,16 @@ def add(a: Tensor, b: Tensor) -> Tensor:
     return out
 
 
+def private(x: Tensor) -> Tensor:
+    """`x` for a backward pass to keep, where the original layer would let its owner change it."""
+    if not torch.is_grad_enabled():
+        return x
+    if x.dim() != 2 or not pays(x.numel(), x):
+        return x.clone()
+    copy: Tensor = _Copy.apply(x)
+    return copy
+
+
 def with_prefix(x: Tensor, rows: int) -> Sequence[Tensor]:
     """`x` and `x[:rows]`, neither of which may be changed in place.
 
@@ -72,7 +82,9 @@ class _Project(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, *parameters: Any) -> tuple[Tensor, ...]:
         weights, biases = parameters[::2], parameters[1::2]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(x if any(ctx.needs_input_grad[1::2]) else None, *weights)
+        # Only what torch's own product saves, since the rest may be changed in place.
+        kept = (weight if ctx.needs_input_grad[0] else None for weight in weights)
+        ctx.save_for_backward(x if any(ctx.needs_input_grad[1::2]) else None, *kept)
         return tuple(
             _product(x, weight.T, bias, _empty(x, len(weight)))
             for weight, bias in zip(weights, biases, strict=True)
@@ -139,6 +151,16 @@ class _Add(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
         return grad, grad.sum_to_size(ctx.shape) if ctx.needs_input_grad[1] else None
+
+
+class _Copy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return _empty(x, x.shape[1]).copy_(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad
 
 
 class _WithPrefix(torch.autograd.Function):

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from rowfold import _keys
 from rowfold._arrays import INTEGERS, check
-from rowfold._torch import plan_cache
-from rowfold._torch.library import fake_key, locate, plan_of, register
+from rowfold._torch import plan_cache, plans
+from rowfold._torch.library import fake_key, locate, needs_grad, plan_of, register
 from rowfold.graph import Graph, copy_edges
 
 
@@ -21,6 +21,23 @@ def csr_graph(indptr: Tensor, indices: Tensor, num_src: int) -> Graph:
     """The graph of a CSR matrix whose rows are targets."""
     key = _plan_csr(indptr, indices, num_src, torch.compiler.is_compiling())
     return Graph._from_key(key, num_src, indptr.shape[0] - 1, indices.device)
+
+
+def matrix_entries(matrix: Tensor, merged: bool) -> tuple[Graph, Tensor]:
+    """The graph of a COO, CSR or CSC matrix as it is now, and the value of each edge.
+
+    Unless `merged`, an entry that a COO matrix repeats may remain several edges.
+    """
+    rows, columns = matrix.shape[:2]
+    if matrix.layout == torch.sparse_csr:
+        return csr_graph(matrix.crow_indices(), matrix.col_indices(), columns), matrix.values()
+    if matrix.layout == torch.sparse_csc:
+        transpose = csr_graph(matrix.ccol_indices(), matrix.row_indices(), rows)
+        return transpose.reversed(), matrix.values()
+    if merged or needs_grad(matrix):
+        matrix = matrix.coalesce()
+    values = matrix.values() if matrix.is_coalesced() else matrix._values()
+    return plans.cached_graph(matrix._indices(), rows, columns).reversed(), values
 
 
 def membership_graph(batch: Tensor, groups: int) -> Graph:

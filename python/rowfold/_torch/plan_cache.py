@@ -56,6 +56,15 @@ def graph_of(edge_index: Tensor, num_src: int, num_dst: int, compiled: bool) -> 
     return look_up(("edge_index", num_src, num_dst), (edge_index,), compiled, build, has_same_edges)
 
 
+def adopt(edge_index: Tensor, plan: _core.Graph, compiled: bool) -> None:
+    """Take `plan` for that of `edge_index`, which has just been made from it."""
+
+    def build() -> Graph:
+        return Graph._from_key(_keys.register(plan), plan.num_src, plan.num_dst, edge_index.device)
+
+    look_up(("edge_index", plan.num_src, plan.num_dst), (edge_index,), compiled, build)
+
+
 def look_up(
     label: tuple[Hashable, ...],
     tensors: Sequence[Tensor],

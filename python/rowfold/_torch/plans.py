@@ -22,6 +22,17 @@ def _run_prefix(key: Tensor, variant: int, num_edges: int, num_src: int, num_dst
     return torch.from_numpy(_keys.register(plan))
 
 
+def _run_planned_edges(key: Tensor, variant: int, device: torch.device, compiled: bool) -> Tensor:
+    arrays, plan = plan_of(key, variant)
+    edge_index: Tensor = copy_edges(arrays, plan, "int64")
+    plan_cache.adopt(edge_index, plan, compiled)
+    return edge_index
+
+
+def _fake_edges(key: Tensor, variant: int, device: torch.device, *_: object) -> Tensor:
+    return key.new_empty(2, edge_count(), device=device)
+
+
 _plan = register(
     "plan(Tensor edge_index, SymInt num_src, SymInt num_dst, bool compiled) -> Tensor",
     _run_plan,
@@ -35,7 +46,12 @@ _prefix = register(
 _edges = register(
     "edges(Tensor key, int variant, Device device) -> Tensor",
     lambda key, variant, device: copy_edges(*plan_of(key, variant), "int64"),
-    lambda key, variant, device: key.new_empty(2, edge_count(), device=device),
+    _fake_edges,
+)
+_planned_edges = register(
+    "planned_edges(Tensor key, int variant, Device device, bool compiled) -> Tensor",
+    _run_planned_edges,
+    _fake_edges,
 )
 
 
@@ -56,4 +72,11 @@ def prefix_key(graph: Graph, num_edges: int, num_src: int, num_dst: int) -> Tens
 def edges(graph: Graph) -> Tensor:
     """`graph.edge_index` as an int64 tensor, in a way that the compiler can trace."""
     edge_index: Tensor = _edges(*locate(graph), torch.device(graph.device))
+    return edge_index
+
+
+def planned_edges(graph: Graph) -> Tensor:
+    """The same, for code that will hand them back: `cached_graph` then needs no new plan."""
+    device, compiling = torch.device(graph.device), torch.compiler.is_compiling()
+    edge_index: Tensor = _planned_edges(*locate(graph), device, compiling)
     return edge_index

@@ -85,9 +85,9 @@ def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, .
         grads["mean"] = torch.addcmul(constant, slope, mean, value=-1)
         squares = (x * x if wanted[1] else None, None if weight is None else weight * weight)
         of_x, of_weight = linear(slope, "mean", *squares)
-        terms.append(
-            (None if of_x is None else of_x * x, None if of_weight is None else of_weight * weight)
-        )
+        # A row that no edge reads may hold NaN. In any other, the mean carries it.
+        of_x = None if of_x is None else of_x * x.nan_to_num(0, 0, 0)
+        terms.append((of_x, None if of_weight is None else of_weight * weight))
     for name, values in grads.items():
         if name in ("sum", "mean"):
             terms.append(linear(values, name, x, weight))

@@ -4,6 +4,7 @@ import sys
 
 import torch
 
+from rowfold._torch.classes import class_of, set_class
 from rowfold.dgl._layer import Layer
 
 
@@ -20,16 +21,17 @@ def accelerate(model: torch.nn.Module) -> None:
         if not isinstance(layer, Layer):
             from rowfold.dgl._stock import ACCELERATED
 
-            layer.__class__ = ACCELERATED.get(type(layer), type(layer))
+            if class_of(layer) in ACCELERATED:
+                set_class(layer, ACCELERATED[class_of(layer)])
 
 
 def restore(module: torch.nn.Module) -> None:
     if isinstance(module, Layer) and sys.modules.get("dgl"):
         from rowfold.dgl._stock import STOCK
 
-        if type(module) in STOCK:
+        if class_of(module) in STOCK:
             module.__dict__.pop("fallback_reason", None)
-            module.__class__ = STOCK[type(module)]
+            set_class(module, STOCK[class_of(module)])
 
 
 def why_stock(layer: torch.nn.Module) -> str | None:
@@ -37,7 +39,7 @@ def why_stock(layer: torch.nn.Module) -> str | None:
         return None
     from rowfold.dgl._stock import ACCELERATED
 
-    if type(layer) in ACCELERATED:
+    if class_of(layer) in ACCELERATED:
         return "rowfold.accelerate has not been applied"
     for stock in ACCELERATED:
         if isinstance(layer, stock):

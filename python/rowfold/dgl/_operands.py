@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from rowfold._torch import dense
 from rowfold._torch.compat import is_autocast_enabled
 from rowfold.dgl._errors import error
 from rowfold.dgl._structure import Structure
@@ -68,6 +69,8 @@ def weighted(graph: Graph, x: Tensor, weight: Tensor | None, reduce: str) -> Ten
     """`aggregate` of `x[source] * weight` for any shapes that broadcast, with no message stored."""
     if weight is None:
         return aggregate(graph, x, reduce)
+    if weight.requires_grad and not x.requires_grad:
+        weight = dense.private(weight)  # DGL saves it only for the gradient of x.
     x, weight, shape = aligned(x, weight)
     x, edges = expanded(x, shape), weight.shape[0]
     if math.prod(weight.shape[1:]) == 1:

@@ -13,14 +13,14 @@ from torch import Tensor
 from torch.nn import Linear, Parameter, init
 
 from rowfold._torch import dense
-from rowfold._torch.arithmetic import per_head, unshared
-from rowfold._torch.arrays import without_autocast
+from rowfold._torch.arithmetic import head_scores, unshared, weighted_sum
 from rowfold._torch.obstacles import is_hooked, note_path
 from rowfold.attention import dot_attention, gat, gatv2
 from rowfold.dgl import ops
-from rowfold.dgl._layer import DegreeCheckedLayer, Features, ends, pair, project
+from rowfold.dgl._layer import DegreeCheckedLayer, Features, ends, fused, pair, project
 from rowfold.dgl._operands import check_rows
 from rowfold.dgl._structure import structure_of
+from rowfold.graph import Graph
 
 _GAIN = init.calculate_gain("relu")
 
@@ -97,9 +97,19 @@ class _AdditiveAttention(_Attention):
             weights = weights * edge_weight.view(-1, 1, 1)
         return ops.gspmm(graph, "mul", "sum", value, weights), weights
 
-    def _finish(self, result: Any, x_dst: Tensor, bias: Tensor | None, get_attention: bool) -> Any:
-        out, weights = result if isinstance(result, tuple) else (result, None)
+    def _finish(
+        self,
+        graph: Graph,
+        result: Any,
+        value: Tensor,
+        x_dst: Tensor,
+        bias: Tensor | None,
+        get_attention: bool,
+    ) -> Any:
         heads = (*x_dst.shape[1:-1], self._num_heads)
+        if get_attention:
+            result = _with_weights(graph, result, value, heads)
+        out, weights = result if isinstance(result, tuple) else (result, None)
         out = saved = out.view(x_dst.shape[0], *heads, self._out_feats).flatten(-2)
         if self.res_fc is not None:
             out = dense.add(out, project(x_dst, self.res_fc)[0])
@@ -108,7 +118,7 @@ class _AdditiveAttention(_Attention):
         out = unshared(out, saved).unflatten(-1, (self._num_heads, self._out_feats))
         if self.activation:
             out = self.activation(out)
-        return (out, _weights(weights, heads)) if get_attention else out
+        return (out, weights) if get_attention else out
 
 
 class GATConv(_AdditiveAttention):
@@ -149,6 +159,7 @@ class GATConv(_AdditiveAttention):
             init.zeros_(self.bias)
         _reset(self.res_fc)
 
+    @fused
     def forward(
         self,
         graph: Any,
@@ -156,8 +167,6 @@ class GATConv(_AdditiveAttention):
         edge_weight: Tensor | None = None,
         get_attention: bool = False,
     ) -> Any:
-        if self._declines(graph, feat):
-            return self._stock_forward(graph, feat, edge_weight, get_attention)
         structure = structure_of(graph)
         self._check_degrees(structure)
         x_src, x_dst = ends(graph, structure, feat, self.feat_drop)
@@ -165,12 +174,12 @@ class GATConv(_AdditiveAttention):
             check_rows(structure, "edge_weight", edge_weight, "e")
             # As in DGL's product, so that a mask or a count may serve as a weight.
             edge_weight = edge_weight.to(torch.promote_types(edge_weight.dtype, self.attn_l.dtype))
+            edge_weight = dense.private(edge_weight)  # DGL too saves a copy.
         src, dst = self._project(feat, x_src, x_dst)
-        if isinstance(feat, tuple):
+        if dst is not src:
             (src_score,), (dst_score,) = _scores(src, self.attn_l), _scores(dst, self.attn_r)
         else:
             src_score, dst_score = _scores(src, torch.cat([self.attn_l, self.attn_r]))
-            dst_score = dst_score if dst is src else dst_score[: dst.shape[0]]
 
         value = self._by_head(src)
         if options := self._fused_options():
@@ -179,7 +188,7 @@ class GATConv(_AdditiveAttention):
         else:
             logits = self.leaky_relu(ops.gsddmm(graph, "add", src_score, dst_score).unsqueeze(2))
             result = self._attend(graph, logits, value, edge_weight)
-        return self._finish(result, x_dst, self.bias, get_attention)
+        return self._finish(structure.graph, result, value, x_dst, self.bias, get_attention)
 
 
 class GATv2Conv(_AdditiveAttention):
@@ -216,12 +225,11 @@ class GATv2Conv(_AdditiveAttention):
         init.xavier_normal_(self.attn, _GAIN)
         _reset(self.res_fc)
 
+    @fused
     def forward(self, graph: Any, feat: Features, get_attention: bool = False) -> Any:
-        if self._declines(graph, feat):
-            return self._stock_forward(graph, feat, get_attention)
         structure = structure_of(graph)
         self._check_degrees(structure)
-        x_src, x_dst = ends(graph, structure, feat, self.feat_drop)
+        x_src, x_dst = ends(graph, structure, _as_matrices(feat), self.feat_drop)
         if self.share_weights and not isinstance(feat, tuple):
             src, dst = _project_once(x_src, x_dst, self.fc_src)
         elif x_dst is x_src:
@@ -236,7 +244,7 @@ class GATv2Conv(_AdditiveAttention):
         else:
             hidden = self.leaky_relu(ops.gsddmm(graph, "add", src, dst))
             result = self._attend(graph, (hidden * self.attn).sum(2, keepdim=True), src)
-        return self._finish(result, x_dst, None, get_attention)
+        return self._finish(structure.graph, result, src, x_dst, None, get_attention)
 
 
 class DotGatConv(_Attention):
@@ -252,18 +260,24 @@ class DotGatConv(_Attention):
         super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
         self._add_projections(in_feats)
 
+    @fused
     def forward(self, graph: Any, feat: Features, get_attention: bool = False) -> Any:
-        if self._declines(graph, feat):
-            return self._stock_forward(graph, feat, get_attention)
         structure = structure_of(graph)
         self._check_degrees(structure)
-        src, dst = self._project(feat, *ends(graph, structure, feat))
+        src, dst = self._project(feat, *ends(graph, structure, _as_matrices(feat)))
         key, query = self._by_head(src), self._by_head(dst)
         result = dot_attention(structure.graph, query, key, key, return_weights=get_attention)
         if not get_attention:
             return unshared(result, result)
-        out, weights = result
-        return unshared(out, out), _weights(weights, weights.shape[1:])
+        return _with_weights(structure.graph, result, key, [self._num_heads])
+
+
+def _as_matrices(feat: Any) -> Any:
+    """Unlike GATConv, DGL's other attention layers drop dimensions of size 1 after the nodes'."""
+    if isinstance(feat, tuple):
+        return tuple(map(_as_matrices, feat))
+    has_ones = isinstance(feat, Tensor) and feat.dim() > 2 and math.prod(feat.shape[1:-1]) == 1
+    return feat.flatten(1) if has_ones else feat
 
 
 def _project_once(x_src: Tensor, x_dst: Tensor, linear: Linear) -> Sequence[Tensor]:
@@ -281,10 +295,13 @@ def _reset(linear: torch.nn.Module | None) -> None:
 
 def _scores(x: Tensor, vectors: Tensor) -> Sequence[Tensor]:
     """The `[N, H]` scores of `x` under each of the attention vectors `[V, H, D]`."""
-    with without_autocast(x):  # As in DGL, scores keep the vectors' dtype.
-        scores = dense.project(x.to(vectors.dtype), [(per_head(vectors), None)])[0]
-    return [part.flatten(1) for part in scores.chunk(vectors.shape[0], -1)]
+    return [part.flatten(1) for part in head_scores(x, vectors).chunk(vectors.shape[0], -1)]
 
 
-def _weights(weights: Tensor, heads: Sequence[int]) -> Tensor:
-    return unshared(weights, weights).view(weights.shape[0], *heads, 1)
+def _with_weights(
+    graph: Graph, result: Any, value: Tensor, heads: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """The output, and the weights in DGL's shape, through which the output's gradient then runs."""
+    out, weights = result
+    weights = weights.reshape(weights.shape[0], *heads, 1).clone()
+    return weighted_sum(graph, value, weights.flatten(1)) if weights.requires_grad else out, weights

@@ -9,8 +9,9 @@ from torch.nn import Parameter
 
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import add_into
+from rowfold._torch.library import needs_grad
 from rowfold.dgl._errors import error
-from rowfold.dgl._layer import DegreeCheckedLayer, Features, projects_first
+from rowfold.dgl._layer import DegreeCheckedLayer, Features, fused, projects_first
 from rowfold.dgl._operands import by_node, check_rows, weighted
 from rowfold.dgl._structure import Structure, structure_of
 
@@ -48,6 +49,7 @@ class GraphConv(DegreeCheckedLayer):
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
 
+    @fused
     def forward(
         self,
         graph: Any,
@@ -55,8 +57,6 @@ class GraphConv(DegreeCheckedLayer):
         weight: Tensor | None = None,
         edge_weight: Tensor | None = None,
     ) -> Any:
-        if self._declines(graph, feat):
-            return self._stock_forward(graph, feat, weight, edge_weight)
         structure, x = structure_of(graph), feat[0] if isinstance(feat, tuple) else feat
         self._check_degrees(structure)
         check_rows(structure, "feat", x, "u")
@@ -67,7 +67,9 @@ class GraphConv(DegreeCheckedLayer):
         elif self.weight is not None:
             raise error("an external weight needs a layer that was made with weight=False")
 
-        if projects_first(structure.graph, self._in_feats > self._out_feats, edge_weight):
+        if projects_first(structure.graph, x, self._in_feats > self._out_feats, edge_weight):
+            if self._norm in ("left", "both") and needs_grad(weight):
+                x = dense.private(x)  # DGL saves the scaled features, and not these.
             out = self._propagate(structure, _times(x, weight), edge_weight)
         else:
             out = _times(self._propagate(structure, x, edge_weight), weight)

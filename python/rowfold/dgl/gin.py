@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rowfold._torch.arithmetic import add_own
-from rowfold.dgl._layer import Features, Layer, ends, project
+from rowfold.dgl._layer import Features, Layer, ends, fused, project
 from rowfold.dgl._operands import check_rows, weighted
 from rowfold.dgl._structure import structure_of
 
@@ -37,9 +37,8 @@ class GINConv(Layer):
         else:
             self.register_buffer("eps", eps)
 
+    @fused
     def forward(self, graph: Any, feat: Features, edge_weight: Tensor | None = None) -> Any:
-        if self._declines(graph, feat):
-            return self._stock_forward(graph, feat, edge_weight)
         structure = structure_of(graph)
         x_src, x_dst = ends(graph, structure, feat)
         if edge_weight is not None:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from rowfold import attention
+from rowfold._torch.library import accumulator_dtype
 from rowfold.dgl._errors import error
 from rowfold.dgl._operands import aligned, by_node, check_rows, expanded, weighted
 from rowfold.dgl._structure import Structure, structure_of
@@ -62,7 +63,10 @@ def _reduce(structure: Structure, op: str, reduce: str, x: Any, y: Any) -> Any:
     x, y, _ = aligned(x, y)
     if reduce in ("min", "max"):
         return aggregate(of_edges, _ARITHMETIC[op](_on_edges(structure, x, "u"), y), reduce)
-    return _ARITHMETIC[op](aggregate(structure.graph, x, reduce), aggregate(of_edges, y, reduce))
+    # In a half type, each of the two sums could overflow or cancel where their messages do not.
+    dtype, wide = x.dtype, accumulator_dtype(x)
+    sums = aggregate(structure.graph, x.to(wide), reduce), aggregate(of_edges, y.to(wide), reduce)
+    return _ARITHMETIC[op](*sums).to(dtype)
 
 
 def gsddmm(

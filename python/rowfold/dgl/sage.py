@@ -9,7 +9,7 @@ from torch.nn import Linear
 
 from rowfold._torch.arithmetic import add_into
 from rowfold.dgl._errors import error
-from rowfold.dgl._layer import Features, Layer, ends, is_plain, pair, project, projects_first
+from rowfold.dgl._layer import Features, Layer, ends, fused, is_plain, pair, project, projects_first
 from rowfold.dgl._operands import aligned, by_node, check_rows, weighted
 from rowfold.dgl._structure import Structure, structure_of
 
@@ -57,9 +57,8 @@ class SAGEConv(Layer):
                 gain = torch.nn.init.calculate_gain("relu")
                 torch.nn.init.xavier_uniform_(getattr(self, name).weight, gain)
 
+    @fused
     def forward(self, graph: Any, feat: Features, edge_weight: Tensor | None = None) -> Any:
-        if self._declines(graph, feat):
-            return self._stock_forward(graph, feat, edge_weight)
         structure = structure_of(graph)
         x_src, x_dst = ends(graph, structure, feat, self.feat_drop)
         if edge_weight is not None:
@@ -89,7 +88,7 @@ class SAGEConv(Layer):
 
         first = self._in_src_feats > self._out_feats
         if is_plain(linear) and linear.bias is None:
-            first = projects_first(graph, first, edge_weight)
+            first = projects_first(graph, x_src, first, edge_weight)
         x = project(x_src, linear)[0] if first else x_src
         out = weighted(graph, x, edge_weight, "mean" if kind == "mean" else "sum")
         if kind == "gcn":

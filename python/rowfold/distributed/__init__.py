@@ -6,8 +6,9 @@ Each rank owns some nodes, with all the edges that lead to them. Rowfold's layer
 
 from rowfold._extras import require
 
-require("torch", "rowfold.distributed")
+require("torch", "rowfold.distributed", only=("torch",))
 
+from rowfold.distributed.checks import exempt  # noqa: E402
 from rowfold.distributed.collectives import RankLostError, mean  # noqa: E402
 from rowfold.distributed.graph import PartitionedGraph, partition  # noqa: E402
 from rowfold.distributed.loading import ShardData, load_shard  # noqa: E402
@@ -18,6 +19,7 @@ __all__ = [
     "PartitionedGraph",
     "RankLostError",
     "ShardData",
+    "exempt",
     "load_shard",
     "mean",
     "partition",

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rowfold._arrays import INTEGERS, check
+from rowfold._torch.reordering import unread_sources
 from rowfold.distributed.collectives import (
     Group,
     from_first_rank,
@@ -105,6 +106,10 @@ class PartitionedGraph:
                 self._splits[edges._variant] = SplitEdges(edges, self._routes)
         out: Tensor = OverlappedSum.apply(x, self._splits[edges._variant], reduce, False)
         return out
+
+    def _unread(self, x: Tensor) -> Tensor:
+        """For each of `nodes`, whether no edge of any rank leaves it."""
+        return unread_sources(self.local, x)[: len(self.nodes)].index_fill(0, self._routes.rows, 0)
 
     def _check_rows(self, x: Tensor) -> None:
         if x.dim() == 0 or len(x) != len(self.nodes):

@@ -23,13 +23,13 @@ class Routes:
 
     def __init__(self, part: Part, device: torch.device, group: Group) -> None:
         self.owned, self.group, self.bytes_sent = len(part.nodes), group, 0
-        self._rows = torch.as_tensor(part.send_rows, dtype=torch.int64, device=device)
+        self.rows = torch.as_tensor(part.send_rows, dtype=torch.int64, device=device)
         self._send_counts: list[int] = part.send_counts.tolist()
         self._halo_counts: list[int] = part.halo_counts.tolist()
 
     def fetch(self, xs: Sequence[Tensor]) -> Callable[[], list[Tensor]]:
         """Begin to fetch the halo's rows of each tensor."""
-        rows = [x.index_select(0, self._rows) for x in xs]
+        rows = [x.index_select(0, self.rows) for x in xs]
         return self._start(rows, self._send_counts, self._halo_counts)
 
     def give_back(self, halos: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None]:
@@ -41,7 +41,7 @@ class Routes:
             for total, returned in zip(totals, finish(), strict=True):
                 # One rank's rows are all different, so the order of additions is fixed on a GPU.
                 for rows, terms in zip(
-                    self._rows.split(counts), returned.split(counts), strict=True
+                    self.rows.split(counts), returned.split(counts), strict=True
                 ):
                     if len(rows):
                         total.index_add_(0, rows, terms)

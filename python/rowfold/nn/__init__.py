@@ -7,7 +7,7 @@ from rowfold._extras import require
 
 require("torch", "rowfold.nn")
 
-from rowfold.nn.diffusion import APPNP, ChebConv, LGConv, SGConv, TAGConv  # noqa: E402
+from rowfold.nn.diffusion import APPNP, ChebConv, LGConv, MixHopConv, SGConv, TAGConv  # noqa: E402
 from rowfold.nn.gat import GATConv  # noqa: E402
 from rowfold.nn.gatv2 import GATv2Conv  # noqa: E402
 from rowfold.nn.gcn import GCN2Conv, GCNConv  # noqa: E402
@@ -30,6 +30,7 @@ __all__ = [
     "GINEConv",
     "GraphConv",
     "LGConv",
+    "MixHopConv",
     "PNAConv",
     "RGCNConv",
     "SAGEConv",

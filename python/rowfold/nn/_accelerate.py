@@ -5,12 +5,10 @@ from typing import Any
 import torch
 from torch_geometric.nn import MessagePassing
 
-import rowfold.nn
+from rowfold._torch.classes import class_of
+from rowfold.distributed.checks import remember_model
 from rowfold.nn import _custom, sampling
 from rowfold.nn._layer import FusedLayer, change_class, end_pause, is_paused, replaces_stock
-
-_LAYERS = [getattr(rowfold.nn, name) for name in rowfold.nn.__all__]
-_FUSED = {layer._stock: layer for layer in _LAYERS if hasattr(layer, "_stock")}
 
 
 def is_layer(module: torch.nn.Module) -> bool:
@@ -18,17 +16,20 @@ def is_layer(module: torch.nn.Module) -> bool:
 
 
 def accelerate(model: torch.nn.Module) -> None:
-    for layer in filter(is_layer, model.modules()):
-        fuse(layer)
-    for module in model.modules():  # Only afterwards: a model leaves word with its fused layers.
+    remember_model(model)
+    for module in model.modules():
+        if is_layer(module):
+            fuse(module)
         sampling.fuse_trimming(module)
 
 
 def fuse(layer: Any) -> None:
     end_pause(layer)
-    if not isinstance(layer, FusedLayer) and _obstacle(layer) is None:
-        cls: Any = type(layer)
-        change_class(layer, _FUSED.get(cls) or _custom.fused_class(cls))
+    # A layer that was accelerated before is judged again, since its code may have changed.
+    current = class_of(layer)
+    cls = _custom.accelerated_class(current._stock if replaces_stock(layer) else current)
+    if cls is not current:
+        change_class(layer, cls)
 
 
 def restore(module: Any) -> None:
@@ -40,13 +41,11 @@ def restore(module: Any) -> None:
         sampling.restore_trimming(module)
 
 
-def _obstacle(layer: Any) -> str | None:
-    return None if type(layer) in _FUSED else _custom.class_obstacle(type(layer))
-
-
 def why_stock(layer: Any) -> str | None:
+    if isinstance(layer, FusedLayer):
+        return type(layer).fallback_reason
+    if obstacle := _custom.class_obstacle(class_of(layer)):
+        return obstacle
     if is_paused(layer):
         return "torch.jit.script has made it PyG's layer until its next eager call"
-    if isinstance(layer, FusedLayer):
-        return None
-    return _obstacle(layer) or "rowfold.accelerate has not been applied"
+    return "rowfold.accelerate has not been applied"

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 import torch_geometric
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch_geometric.utils import scatter
 
 from rowfold._torch import dense, plans
-from rowfold._torch.arithmetic import unshared
+from rowfold._torch.arithmetic import unshared, weighted_sum
 from rowfold.graph import Graph
 from rowfold.nn._edges import Adjacency, check_per_edge, edge_list, is_matrix, kept_edges
 from rowfold.nn._linear import is_plain, is_unbiased, project
@@ -58,12 +59,26 @@ def edge_attributes(layer: Any, edge_attr: Tensor, edge_index: Tensor | Graph) -
     """`edge_attr` as a matrix, checked against the edges and against `lin_edge`."""
     check_per_edge("edge_attr", edge_attr, edge_index)
     matrix = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
+    if all(size == 1 for size in matrix.shape[1:-1]):
+        matrix = matrix.flatten(1) if matrix.dim() > 2 else matrix
     width = layer.lin_edge.weight.shape[1] if is_plain(layer.lin_edge) else matrix.shape[-1]
     if matrix.dim() != 2 or matrix.shape[1] != width:
         raise ValueError(
             f"edge_attr must have shape [E, {width}], got shape {list(edge_attr.shape)}"
         )
-    return matrix
+    # PyG saves them only for the gradient of `lin_edge`.
+    is_frozen = is_plain(layer.lin_edge) and not layer.lin_edge.weight.requires_grad
+    return dense.private(matrix) if is_frozen else matrix
+
+
+def initialize(*inputs: tuple[Any, Tensor | None]) -> None:
+    """Let lazy linear maps draw their weights in the order given, which is to be PyG's."""
+    for linear, x in inputs:
+        if linear is None or x is None or not linear._forward_pre_hooks:
+            continue
+        if any(map(is_lazy, linear.parameters())):
+            width = x.shape[-1] if x.dim() > 1 else 1
+            linear(torch.empty(0, width, dtype=x.dtype, device=x.device))
 
 
 def edge_features(
@@ -99,14 +114,24 @@ def with_loop_attributes(layer: Any, graph: Graph, edge_index: Any, edge_attr: T
 
 
 def finish_gat(
-    layer: Any, result: Any, x_dst: Tensor | None, graph: Graph, edge_index: Any, dtype: torch.dtype
+    layer: Any,
+    result: Any,
+    value: Tensor,
+    x_dst: Tensor | None,
+    graph: Graph,
+    edge_index: Any,
+    dtype: torch.dtype,
 ) -> Any:
     """The end of GATConv and GATv2Conv: heads, residual and bias, and the weights with their edges.
 
     `dtype` is that of the attention vector, which takes part in the result's as it does in PyG.
     """
     out, weights = result if isinstance(result, tuple) else (result, None)
-    out = saved = join_heads(layer, out.to(torch.promote_types(out.dtype, dtype)))
+    dtype = torch.promote_types(out.dtype, dtype)
+    if weights is not None:
+        weights = weights.to(dtype, copy=True)
+        out = weighted_sum(graph, value, weights) if weights.requires_grad else out
+    out = saved = join_heads(layer, out.to(dtype))
     if layer.res is not None and x_dst is not None:
         out = dense.add(out, project(x_dst, layer.res)[0])
     if layer.bias is not None:
@@ -119,4 +144,4 @@ def finish_gat(
         edges = edges.to(edge_index.dtype) if isinstance(edge_index, Tensor) else edges
     else:
         edges = edge_list(edge_index, out)
-    return out, (in_whole_graph(edge_index, edges), weights.to(out.dtype, copy=True))
+    return out, (in_whole_graph(edge_index, edges), weights)

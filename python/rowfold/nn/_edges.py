@@ -5,17 +5,27 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
+from torch_geometric.nn import aggr
 from torch_geometric.typing import SparseTensor
 
 from rowfold._arrays import FLOATS, INTEGERS, check
 from rowfold._sparse import SparseMatrix
 from rowfold._torch import derived_plans, plans
 from rowfold._torch.library import is_plain_call
+from rowfold._torch.retry import MisfitError
 from rowfold.distributed.graph import PartitionedGraph
 from rowfold.graph import Graph
 
 Adjacency = Any  # An edge list, a Graph, a PartitionedGraph, or a matrix whose rows are targets.
 Size = tuple[int | None, int | None] | None
+
+_AGGREGATIONS = {
+    "add": aggr.SumAggregation,
+    "sum": aggr.SumAggregation,
+    "mean": aggr.MeanAggregation,
+    "min": aggr.MinAggregation,
+    "max": aggr.MaxAggregation,
+}
 
 
 class Edges(NamedTuple):
@@ -44,6 +54,8 @@ def adjacency_obstacle(layer: Any, edge_index: Adjacency) -> str | None:
         return f"edge_index is {edge_index.dtype}" if narrow else None
     if layer.flow != "source_to_target":
         return "a sparse matrix flows from target to source"
+    if layer.fuse and layer.aggr and _AGGREGATIONS.get(layer.aggr) is not type(layer.aggr_module):
+        return "aggr and aggr_module differ"  # PyG's product with a matrix goes by the first.
     if isinstance(edge_index, Tensor):
         if edge_index.layout not in (torch.sparse_coo, torch.sparse_csr):
             return f"the adjacency is {edge_index.layout}"
@@ -84,9 +96,10 @@ def edges_between(
     num_dst = None if x_dst is None else x_dst.shape[layer.node_dim]
     if isinstance(edge_index, PartitionedGraph):
         for rows in (num_src, num_dst, *(size or ())):
-            _check_rows("node that this rank owns", rows, edge_index.local.num_dst)
+            _check_rows("node that this rank owns", rows, edge_index.local.num_dst, MisfitError)
         return Edges(edge_index.local, edge_index.local)
     forward, values = layer.flow == "source_to_target", None
+    error = MisfitError if isinstance(edge_index, Graph) else ValueError
     if is_matrix(edge_index):
         edge_index, values = _read_matrix(edge_index)
     if isinstance(edge_index, Graph):
@@ -98,8 +111,8 @@ def edges_between(
             size = None
     if size is not None:
         sources, targets = size if forward else (size[1], size[0])
-        _check_rows("source", num_src, sources)
-        _check_rows("target", num_dst, targets)
+        _check_rows("source", num_src, sources, error)
+        _check_rows("target", num_dst, targets, error)
         num_dst = targets if num_dst is None else num_dst
     num_dst = num_src if num_dst is None else num_dst
     if isinstance(edge_index, Graph):
@@ -111,23 +124,18 @@ def edges_between(
     return Edges(graph if forward else graph.reversed(), edge_index, values)
 
 
-def _check_rows(role: str, rows: int | None, stated: int | None) -> None:
+def _check_rows(role: str, rows: int | None, stated: int | None, error: type[ValueError]) -> None:
     if rows is not None and stated is not None and rows != stated:
-        raise ValueError(f"x must have {stated} rows, one for each {role}, got {rows}")
+        raise error(f"x must have {stated} rows, one for each {role}, got {rows}")
 
 
 def _read_matrix(matrix: Any) -> tuple[Graph, Tensor | None]:
     if isinstance(matrix, SparseMatrix):
-        return matrix.graph, matrix.weights
+        return matrix.entries(merged=True)
     if isinstance(matrix, SparseTensor):
         indptr, indices, values = matrix.csr()
-    elif matrix.layout == torch.sparse_csr:
-        indptr, indices, values = matrix.crow_indices(), matrix.col_indices(), matrix.values()
-    else:
-        matrix = matrix.coalesce()
-        transpose = plans.cached_graph(matrix.indices(), matrix.size(0), matrix.size(1))
-        return transpose.reversed(), matrix.values()
-    return derived_plans.csr_graph(indptr, indices, matrix.size(1)), values
+        return derived_plans.csr_graph(indptr, indices, matrix.size(1)), values
+    return derived_plans.matrix_entries(matrix, merged=True)
 
 
 def attributes_of(edge_index: Adjacency, edge_attr: Tensor | None) -> Tensor | None:
@@ -140,11 +148,14 @@ def attributes_of(edge_index: Adjacency, edge_attr: Tensor | None) -> Tensor | N
     return None if edge_index.dim() == 2 else _read_matrix(edge_index)[1]
 
 
-def edge_list(edge_index: Any, like: Tensor) -> Any:
+def edge_list(edge_index: Any, like: Any) -> Any:
     """`edge_index`, which may be a Graph, as a tensor."""
     if isinstance(edge_index, PartitionedGraph):
         edge_index = edge_index.local
-    return plans.edges(edge_index).to(like.device) if isinstance(edge_index, Graph) else edge_index
+    if not isinstance(edge_index, Graph):
+        return edge_index
+    edges = plans.edges(edge_index)
+    return edges.to(like.device) if isinstance(like, Tensor) else edges
 
 
 def kept_edges(graph: Graph, edge_index: Tensor) -> Tensor:
@@ -164,14 +175,8 @@ def _positions(graph: Graph, mask: Tensor, of_loops: bool) -> Tensor:
     return mask.nonzero_static(size=graph.num_edges - kept if of_loops else kept).squeeze(1)
 
 
-def stock_adjacency(edge_index: Adjacency, x: Any) -> Any:
-    """What the stock path takes in place of `edge_index`."""
-    if isinstance(edge_index, SparseMatrix):
-        return edge_index.tensor
-    like = x[0] if isinstance(x, (tuple, list)) else x
-    if isinstance(edge_index, Graph) and like is None:
-        return plans.edges(edge_index)
-    return edge_list(edge_index, like)
+def unwrapped(edge_index: Adjacency) -> Adjacency:
+    return edge_index.tensor if isinstance(edge_index, SparseMatrix) else edge_index
 
 
 def check_per_edge(name: str, values: Tensor, edge_index: Tensor | Graph) -> None:

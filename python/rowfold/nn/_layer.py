@@ -1,55 +1,66 @@
 """What every layer shares: living beside PyG's generated code, and choosing a path."""
 
 import inspect
+from collections.abc import Callable
 from functools import partial
-from operator import attrgetter, itemgetter
-from typing import Any, cast
+from operator import itemgetter
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
+from rowfold._torch.classes import class_of, set_class
 from rowfold._torch.obstacles import is_hooked, kernel_obstacle, note_path
+from rowfold._torch.retry import REFUSALS, retry_as_stock, standing_for
 from rowfold.distributed.graph import PartitionedGraph
-from rowfold.distributed.norms import forget_norms
-from rowfold.graph import Graph
-from rowfold.nn._edges import adjacency_obstacle, is_block, stock_adjacency
+from rowfold.nn import _steps
+from rowfold.nn._edges import adjacency_obstacle, is_block
+from rowfold.nn._foreign import SealedEdges, call_foreign, first_tensor, unsealed
 from rowfold.nn._partitioned import check_partitioned
 from rowfold.nn._propagation import Reduction, reduction_of
 
-# A fused layer calls none of these, so it must not run if a user has changed or hooked one.
-_STEPS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
+Forward = TypeVar("Forward", bound=Callable[..., Any])
+
+# A fused layer calls none of these, so it must not run if a user has hooked or replaced one.
 _HOOKS = tuple(
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
     for kind in ("pre_hooks", "hooks")
 )
-_steps_of, _hooks_of = attrgetter(*_STEPS), itemgetter(*_HOOKS)
-_METHODS = frozenset((*_STEPS, "propagate", "edge_updater"))
+_hooks_of = itemgetter(*_HOOKS)
+_METHODS = frozenset((*_steps.STEPS, *_steps.ENTRIES))
+
+
+class _DeclinedError(Exception):
+    """The call has to take the stock path."""
 
 
 class FusedLayer(MessagePassing):
     """A base to list before the PyG layer that is being replaced.
 
-    It adds no state, so assigning `__class__` turns either layer into the other.
+    It adds no state, so assigning `__class__` turns either layer into the other. Users' classes
+    come before ours in the order of bases, so a layer's own helpers have mangled names.
     """
 
     fallback_reason: str | None = None
     """Why the last eager call ran PyG's code; None if it ran rowfold's kernels."""
 
-    _stock: Any
-    _stock_steps: tuple[Any, ...]  # As they were before anyone could patch the stock class.
+    _stock: Any  # The class that `restore` gives back.
+    _original: Any  # PyG's class, whose `forward` ours stands for.
+    _original_codes: tuple[Any, ...]  # Those of its steps.
+    _original_forward: Any
     _only_reductions: tuple[str, ...] | None = None
-    _has_own_propagate = False
+    _takes_blocks = True
     _takes_partitions = False  # Whether `forward` fetches the halo of a PartitionedGraph.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if hasattr(cls, "_stock"):
-            cls._has_own_propagate |= "propagate" in vars(cls) or "edge_updater" in vars(cls)
-        elif not issubclass(cls.__bases__[-1], FusedLayer):
-            cls._stock = cls.__bases__[-1]
-            cls._stock_steps = _steps_of(cls._stock)
+        if getattr(vars(cls).get("forward"), "is_fused", False) and not hasattr(cls, "_original"):
+            stock: Any = cls.__bases__[-1]
+            cls._stock = cls._original = stock
+            cls._original_codes = tuple(_steps.pygs_code(getattr(stock, s)) for s in _steps.STEPS)
+            cls._original_forward = _steps.pygs_code(stock.forward)
 
     def _set_jittable_templates(self, *args: Any, **kwargs: Any) -> None:
         """PyG calls this to generate a class's `propagate`, when a layer is made or unpickled."""
@@ -63,10 +74,11 @@ class FusedLayer(MessagePassing):
             return
         # For a user's subclass. PyG caches source text by class name, and ours is our parent's.
         self.inspector._source_dict[cls._stock.__name__] = inspect.getsource(cls._stock)
+        has_own_entry = _steps.changed_entry(cls)
         super()._set_jittable_templates(*args, **kwargs)
         # Explainers switch to this "original". PyG records the parent's generated method there,
         # which ignores their masks.
-        if not cls._has_own_propagate:
+        if not has_own_entry:
             cls._orig_propagate = MessagePassing.propagate
             cls._orig_edge_updater = MessagePassing.edge_updater
 
@@ -86,74 +98,105 @@ class FusedLayer(MessagePassing):
         if (cache := self.__dict__.get("_cached_edge_index")) is not None:
             whole = getattr(cache, "partition", None) is None
             self._cached_edge_index = (cache[0], cache[1]) if whole else None
-        forget_norms(self)
         change_class(self, self._stock)
 
-    def _declines(self, edge_index: Any, x: Any, reason: str | None = None) -> bool:
-        """Whether this call has to take the stock path. `reason` is the layer's own objection."""
+    def _require_kernels(self, edge_index: Any, x: Any, reason: str | None = None) -> None:
+        """Leave a `fused` forward for the stock path, unless the kernels cover this call.
+
+        `reason` is the layer's own objection.
+        """
+        if isinstance(edge_index, PartitionedGraph) and not self._takes_partitions:
+            reason = "it needs the whole graph"
+        elif not self._takes_blocks and is_block(self, x, edge_index):
+            reason = "the graph is a block, and the layer needs the targets of every source"
+        if self._declines(edge_index, x, reason or self._layer_obstacle()):
+            raise _DeclinedError
+
+    def _declines(self, edge_index: Any, x: Any, reason: str | None) -> bool:
+        """Whether this call has to take the stock path, for `reason` or any that layers share."""
         reason = (
             reason
             or _feature_obstacle(self, x)
             or adjacency_obstacle(self, edge_index)
-            or self._layer_obstacle()
+            or _instance_obstacle(self)
         )
         if isinstance(edge_index, PartitionedGraph):
             check_partitioned(self, reason)
         note_path(self, reason)
         return reason is not None
 
-    def _stock_forward(self, x: Any, edge_index: Any, **arguments: Any) -> Tensor:
-        """The stock layer's result, also for the kinds of graph that only rowfold knows."""
-        block = is_block(self, x, edge_index)
-        if isinstance(edge_index, Graph) and "size" in arguments and not block:
-            arguments["size"] = edge_index.num_src, edge_index.num_dst
-        out = super().forward(x, edge_index=stock_adjacency(edge_index, x), **arguments)
-        if block and isinstance(out, tuple):  # With the attention weights.
-            out = out[0][: edge_index.num_dst], out[1]
-        elif block:
-            out = out.narrow(self.node_dim, 0, edge_index.num_dst)
-        return cast(Tensor, out)
-
     def _fused_reduction(self) -> Reduction:
         return reduction_of(self._modules.get("aggr_module"))
 
+    def _changed_entry(self) -> str | None:
+        return _steps.changed_entry(type(self))
+
     def _layer_obstacle(self) -> str | None:
-        # This runs in every call, so it goes round Module.__getattr__, which is slow.
-        cls, state, reduction = type(self), self.__dict__, self._fused_reduction()
+        cls, reduction = type(self), self._fused_reduction()
         only = cls._only_reductions
         if not reduction or (only is not None and reduction not in only):
             return f"the aggregation is {self.aggr}"
-        if state["_explain"]:
-            return "an explainer is active"
-        if state["_decomposed_layers"] != 1:
-            return "decomposed_layers is set"
-        if is_hooked(self._modules["aggr_module"]):
-            return "a hook is registered on the aggregation"
-        # The usual answer, in a quicker form that the compiler cannot trace.
-        if not torch.compiler.is_compiling() and _is_untouched(cls, state):
-            return None
-        for hooks in _HOOKS:
-            if state[hooks]:
-                return "a message-passing hook is registered"
-        for step, stock in zip(_STEPS, cls._stock_steps, strict=True):
-            if step in state or getattr(cls, step) is not stock:
-                return f"{step}() is overridden"
-        if cls._has_own_propagate or has_replaced_propagate(self):
-            return "propagate() is overridden"
-        return "edge_updater() is overridden" if "edge_updater" in state else None
+        if _steps.code_of(cls._original.forward) is not cls._original_forward:
+            return "forward() is overridden"
+        changed = _steps.changed_step(cls, cls._original_codes) or self._changed_entry()
+        return f"{changed}() is overridden" if changed else None
 
 
-def _is_untouched(cls: Any, state: dict[str, Any]) -> bool:
-    return (
-        not (cls._has_own_propagate or any(_hooks_of(state)))
-        and _steps_of(cls) == cls._stock_steps
-        and state.keys().isdisjoint(_METHODS)
-    )
+def fused(method: Forward) -> Forward:
+    """For a `forward` of ours: PyG's runs in its place wherever it declines, or is stricter."""
+    parameters = parameters_of(method)
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if SealedEdges in map(type, args) or (kwargs and SealedEdges in map(type, kwargs.values())):
+            args, kwargs = tuple(map(unsealed, args)), {k: unsealed(v) for k, v in kwargs.items()}
+        try:
+            return method(self, *args, **kwargs)
+        except _DeclinedError:
+            pass
+        except REFUSALS as error:
+            if any(isinstance(value, PartitionedGraph) for value in (*args, *kwargs.values())):
+                raise
+            stock = partial(_stock_forward, self, parameters, args, kwargs)
+            return retry_as_stock(self, error, stock, first_tensor((args, kwargs)))
+        return _stock_forward(self, parameters, args, kwargs)
+
+    wrapper = standing_for(method, forward)
+    wrapper.is_fused = True
+    return cast(Forward, wrapper)
+
+
+def _stock_forward(layer: Any, parameters: tuple[str, ...], args: Any, kwargs: Any) -> Any:
+    return call_foreign(layer, super(FusedLayer, layer).forward, parameters, (args, kwargs))
+
+
+def parameters_of(forward: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(inspect.signature(forward).parameters)[1:]
+
+
+def _instance_obstacle(layer: Any) -> str | None:
+    state = layer.__dict__  # This runs in every call, and Module.__getattr__ is slow.
+    if state["_explain"]:
+        return "an explainer is active"
+    if state["_decomposed_layers"] != 1:
+        return "decomposed_layers is set"
+    if is_hooked(layer._modules["aggr_module"]):
+        return "a hook is registered on the aggregation"
+    # The usual answer, in a quicker form that the compiler cannot trace.
+    is_eager = not torch.compiler.is_compiling()
+    if is_eager and not any(_hooks_of(state)) and state.keys().isdisjoint(_METHODS):
+        return None
+    for hooks in _HOOKS:
+        if state[hooks]:
+            return "a message-passing hook is registered"
+    for step in (*_steps.STEPS, "edge_updater"):
+        if step in state:
+            return f"{step}() is overridden"
+    return "propagate() is overridden" if has_replaced_propagate(layer) else None
 
 
 def replaces_stock(layer: torch.nn.Module) -> bool:
     """Whether `layer` is one of rowfold's own, and not of a user's subclass of one."""
-    return isinstance(layer, FusedLayer) and "_stock" in vars(type(layer))
+    return isinstance(layer, FusedLayer) and "_stock" in vars(class_of(layer))
 
 
 def is_paused(layer: torch.nn.Module) -> bool:
@@ -176,7 +219,7 @@ def _resume(layer: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
 
 def change_class(layer: Any, cls: Any) -> None:
     rebinds = "propagate" in layer.__dict__ and not has_replaced_propagate(layer)
-    layer.__class__ = cls
+    set_class(layer, cls)
     if rebinds:
         layer.propagate = pygs_propagate(cls, layer).__get__(layer)
 

@@ -29,6 +29,11 @@ class Normalized(Propagation):
 
     flow = "source_to_target"
 
+    def serves(self, layer: Any) -> bool:
+        """PyG caches only the edges and their weights, so the layer's other options may change."""
+        reduce = "sum" if self.reduce == "gcn" else self.reduce
+        return bool(self.flow == layer.flow and reduce == layer._fused_reduction())
+
     def edge_weights(self) -> Tensor:
         if self.weight is not None:
             return self.weight
@@ -64,7 +69,7 @@ def gcn_propagation(
     cached = cache if cache is not None else options.get("_cached_adj_t")
     if partition and normalize and cached is not None and not getattr(cached, "partition", None):
         raise ValueError("the layer has cached a whole graph, so it cannot take a partitioned one")
-    if normalize and isinstance(cache, Normalized):
+    if normalize and isinstance(cache, Normalized) and cache.serves(layer):
         return cache
     # The stock path may have left its own normalised edges.
     if normalize and cache is not None:
@@ -126,9 +131,11 @@ def _normalize(
     """
     if weight is not None and not weight.is_floating_point():
         weight = weight.to(dtype)
-    ones = torch.ones(
-        graph.num_src, 1, dtype=dtype if weight is None else weight.dtype, device=graph.device
-    )
+    # In float16, a degree or the product of two scales could overflow where no weight does.
+    dtype = dtype if weight is None else weight.dtype
+    wide = torch.promote_types(dtype, torch.float32)
+    weight = None if weight is None else weight.to(wide)
+    ones = torch.ones(graph.num_src, 1, dtype=wide, device=graph.device)
     degree = aggregate(graph, ones, "sum", weight)
     # On a GPU, looking would make every step wait for the stream.
     if degree.is_cpu and not torch.compiler.is_compiling() and (degree < 0).any():
@@ -145,4 +152,4 @@ def _normalize(
         outer = outer_degree**-0.5 if outer_degree else 0.0
         of_sources = torch.cat([scale, ones[graph.num_dst :] * outer])
     norm: Tensor = edge_dot(graph, of_sources, scale)
-    return norm if weight is None else norm * weight
+    return (norm if weight is None else norm * weight).to(dtype)

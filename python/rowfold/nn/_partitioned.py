@@ -9,22 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rowfold.distributed.checks import check_models_around
 from rowfold.distributed.graph import PartitionedGraph
-from rowfold.distributed.norms import check_norms
 from rowfold.nn._edges import Adjacency, as_dense
 from rowfold.nn._linear import project_pair
 
 
 def check_partitioned(layer: Any, stock_reason: str | None) -> None:
     """Raise unless the call will be right. The stock path would see one rank's edges alone."""
-    if not layer._takes_partitions:
-        stock_reason = "it needs the whole graph"
-    elif layer.flow != "source_to_target":
+    if layer.flow != "source_to_target":
         stock_reason = "messages flow from target to source"
     if stock_reason is not None:
         raise ValueError(f"{type(layer).__name__} cannot take a partitioned graph: {stock_reason}")
-    if not torch.compiler.is_compiling():
-        check_norms(layer)
+    check_models_around(layer)
 
 
 def with_halo(edge_index: Adjacency, x: Tensor, dim: int = 0) -> Tensor:

@@ -9,7 +9,8 @@ from torch_geometric.typing import SparseTensor
 
 from rowfold._calls import LINEAR, REDUCTIONS
 from rowfold._torch import aggregate as operators
-from rowfold._torch import aggregate_linear
+from rowfold._torch import aggregate_linear, dense, reordering
+from rowfold._torch.library import needs_grad
 from rowfold._torch.obstacles import is_hooked
 from rowfold.distributed.graph import PartitionedGraph
 from rowfold.graph import Graph
@@ -22,7 +23,7 @@ from rowfold.nn._edges import (
     is_matrix,
     partition_of,
 )
-from rowfold.nn._linear import is_plain
+from rowfold.nn._linear import is_plain, product
 from rowfold.ops import aggregate
 
 Reduction = str | tuple[str, ...]
@@ -78,12 +79,40 @@ class Propagation:
         self.partition = partition
 
     def commutes_with_linear(self, x: Tensor) -> bool:
-        """Whether a linear map of `x` may move across this step, changing nothing but rounding."""
-        if self.reduce not in LINEAR:
+        """Whether a linear map of `x` may move across this step, if its values are ordinary."""
+        if self.reduce not in LINEAR or reordering.is_float16(x):
             return False
         if self.dtype is None:
             return True
         return self.dtype == x.dtype and not torch.is_autocast_enabled(x.device.type)
+
+    def run_projected(self, layer: Any, x: Tensor, weight: Tensor, is_kept: bool) -> Tensor | None:
+        """`run(x) @ weight.T`, multiplying first; None if that would change more than rounding.
+
+        `is_kept` says whether PyG's layer saves `x` for its backward pass.
+        """
+        learns = needs_grad(weight)
+
+        def project(rows: Tensor) -> Tensor:
+            return product(
+                dense.private(x) if rows is x and learns and not is_kept else rows, weight
+            )
+
+        if self.partition is None:
+            projected = reordering.project_first(self.graph, x, project, learns, layer.node_dim)
+        else:  # The order decides what is exchanged, so one rank's values have no say in it.
+            is_safe = reordering.can_inspect(x) and not reordering.is_extreme(x)
+            if learns and x.layout == torch.strided and not is_safe:
+                projected = project(
+                    reordering.without_rows(x, self.partition._unread(x), layer.node_dim)
+                )
+            else:
+                projected = project(x)
+        if projected is None:
+            return None
+        if self.weight is not None and projected.requires_grad and not x.requires_grad:
+            self.weight = dense.private(self.weight)
+        return self.run(layer, projected)
 
     def has_many_sources(self) -> bool:
         """As in a sampled block, where projecting them all costs more than any gather saves."""
@@ -108,11 +137,17 @@ class Propagation:
 
     def run(self, layer: Any, x: Tensor) -> Tensor:
         """A new tensor, which the backward pass does not need and the caller may write to."""
-        x, weight = as_dense(x), self.weight
+        given, x, weight = x, as_dense(x), self.weight
         if self.dtype is not None and self.dtype != x.dtype:
             x = x.to(torch.promote_types(x.dtype, self.dtype))
         if weight is not None and weight.dtype != x.dtype:
             weight = weight.to(torch.promote_types(x.dtype, torch.float32))
+        # PyG's backward pass keeps only gathered copies, and the weights only for x's sake.
+        spreads = "var" in self.reduce or "std" in self.reduce
+        if x is given and (needs_grad(weight) or (spreads and needs_grad(x))):
+            x = dense.private(x)
+        if weight is not None and weight.requires_grad and not x.requires_grad:
+            weight = dense.private(weight)
         dim = layer.node_dim % x.dim()  # Nodes need not come first, as in [B, N, F].
         x = x.movedim(dim, 0) if dim else x
         out = self._aggregate(x, weight)

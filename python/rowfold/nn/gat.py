@@ -8,12 +8,12 @@ import torch_geometric.nn
 from torch import Tensor
 
 from rowfold._torch import dense
-from rowfold._torch.arithmetic import per_head
+from rowfold._torch.arithmetic import head_scores, per_head
 from rowfold._torch.arrays import without_autocast
 from rowfold.attention import gat
 from rowfold.nn import _attention
 from rowfold.nn._edges import Adjacency, attributes_of, edges_between, ends, partition_of
-from rowfold.nn._layer import FusedLayer, pair_obstacle
+from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._linear import is_unbiased, project
 from rowfold.nn._partitioned import sends_input, with_halo
 
@@ -24,6 +24,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
     _only_reductions = ("sum",)
     _takes_partitions = True
 
+    @fused
     def forward(
         self,
         x: Tensor | tuple[Tensor, Tensor | None],
@@ -39,22 +40,16 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             or _attention.matrix_obstacle(self, edge_index, attr, returns_weights)
             or pair_obstacle(self, x)
         )
-        if self._declines(edge_index, x_src, obstacle):
-            return self._stock_forward(
-                x,
-                edge_index,
-                edge_attr=edge_attr,
-                size=size,
-                return_attention_weights=return_attention_weights,
-            )
+        self._require_kernels(edge_index, x_src, obstacle)
 
         graph, listed, _ = edges_between(self, edge_index, x_src, x_dst, size)
+        _attention.initialize((self.res, x_dst))
         if partition_of(edge_index) and not sends_input(x_src, self.heads * self.out_channels):
-            value, _, dst_score = self._project(x_src, x_dst)
+            value, _, dst_score = self.__project(x_src, x_dst)
             value = with_halo(edge_index, value)
-            src_score = _scores(value, per_head(self.att_src))
+            src_score = head_scores(value, self.att_src)
         else:
-            value, src_score, dst_score = self._project(with_halo(edge_index, x_src), x_dst)
+            value, src_score, dst_score = self.__project(with_halo(edge_index, x_src), x_dst)
         if dst_score is None:
             dst_score = src_score.new_zeros(graph.num_dst, self.heads)
 
@@ -63,57 +58,63 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             attr = _attention.edge_attributes(self, attr, listed)
             if self.add_self_loops:
                 attr = _attention.with_loop_attributes(self, graph, listed, attr)
-            edge_term = self._edge_term(attr)
+            edge_term = self.__edge_term(attr)
         if self.add_self_loops:
             graph = graph.with_self_loops()
+        value = _attention.by_head(self, value)
         result = gat(
             graph,
             src_score,
             dst_score,
-            _attention.by_head(self, value),
+            value,
             self.negative_slope,
             _attention.attention_dropout(self),
             return_weights=returns_weights,
             edge_feat=edge_term,
         )
-        return _attention.finish_gat(self, result, x_dst, graph, edge_index, self.att_src.dtype)
+        return _attention.finish_gat(
+            self, result, value, x_dst, graph, edge_index, self.att_src.dtype
+        )
 
-    def _project(self, x_src: Tensor, x_dst: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    def __project(
+        self, x_src: Tensor, x_dst: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
         """The projected sources, then the scores of the sources and of the targets."""
         if x_dst is x_src and self.lin is not None:
-            att = per_head(torch.cat([self.att_src, self.att_dst]))
+            att = torch.cat([self.att_src, self.att_dst])
             src, both = _project_and_score(x_src, self.lin, att)
             return src, both[:, : self.heads], both[:, self.heads :]
         of_src, of_dst = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
-        src, src_score = _project_and_score(x_src, of_src, per_head(self.att_src))
+        src, src_score = _project_and_score(x_src, of_src, self.att_src)
         if x_dst is None:
             return src, src_score, None
-        att = per_head(self.att_dst)
         if _folds(x_dst, of_dst):
-            return src, src_score, _scores(x_dst, att @ of_dst.weight)
-        return src, src_score, _scores(project(x_dst, of_dst)[0], att)
+            return src, src_score, _scores(x_dst, per_head(self.att_dst) @ of_dst.weight)
+        return src, src_score, head_scores(project(x_dst, of_dst)[0], self.att_dst)
 
-    def _edge_term(self, edge_attr: Tensor) -> Tensor:
-        att = per_head(self.att_edge)
+    def __edge_term(self, edge_attr: Tensor) -> Tensor:
         if is_unbiased(self.lin_edge):
-            return _scores(edge_attr, _scores(att, self.lin_edge.weight.T))
-        return _scores(self.lin_edge(edge_attr), att)
+            return _scores(edge_attr, _scores(per_head(self.att_edge), self.lin_edge.weight.T))
+        return head_scores(self.lin_edge(edge_attr), self.att_edge)
 
 
 def _folds(x: Tensor, linear: Any) -> bool:
     """Whether attention vectors may be multiplied into `linear`, changing nothing but rounding."""
     if x.layout != torch.strided or torch.is_autocast_enabled(x.device.type):
         return False
-    return is_unbiased(linear) and x.dtype == linear.weight.dtype and x.dtype.itemsize >= 4
+    if not is_unbiased(linear) or x.dtype != linear.weight.dtype or x.dtype.itemsize < 4:
+        return False
+    # The scores' backward pass saves `x`, which PyG does only for weights that learn.
+    return linear.weight.requires_grad or not torch.is_grad_enabled()
 
 
 def _project_and_score(x: Tensor, linear: Any, att: Tensor) -> Sequence[Tensor]:
     # Taken from `x`, the scores add no second gradient to the projection. From a wider `x`, they
     # would cost more than that saves.
-    if _folds(x, linear) and x.shape[1] <= att.shape[1]:
-        return dense.project(x, [(linear.weight, None), (att @ linear.weight, None)])
+    if _folds(x, linear) and x.shape[1] <= att.shape[1] * att.shape[2]:
+        return dense.project(x, [(linear.weight, None), (per_head(att) @ linear.weight, None)])
     projected = project(x, linear)[0]
-    return projected, _scores(projected, att)
+    return projected, head_scores(projected, att)
 
 
 def _scores(x: Tensor, att: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from rowfold.attention import gatv2
 from rowfold.nn import _attention
 from rowfold.nn._edges import Adjacency, attributes_of, edges_between, ends, partition_of
-from rowfold.nn._layer import FusedLayer, pair_obstacle
+from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._partitioned import project_ends
 
 
@@ -18,6 +18,7 @@ class GATv2Conv(FusedLayer, torch_geometric.nn.GATv2Conv):
     _only_reductions = ("sum",)
     _takes_partitions = True
 
+    @fused
     def forward(
         self,
         x: Tensor | tuple[Tensor, Tensor],
@@ -34,15 +35,10 @@ class GATv2Conv(FusedLayer, torch_geometric.nn.GATv2Conv):
         )
         if attr is not None and self.lin_edge is None:
             obstacle = "edge_attr is given without edge_dim"
-        if self._declines(edge_index, x_src, obstacle):
-            return self._stock_forward(
-                x,
-                edge_index,
-                edge_attr=edge_attr,
-                return_attention_weights=return_attention_weights,
-            )
+        self._require_kernels(edge_index, x_src, obstacle)
 
         graph, listed, _ = edges_between(self, edge_index, x_src, x_dst)
+        _attention.initialize((self.res, x_dst))
         if self.share_weights and x_dst is x_src:
             shared = project_ends(self, edge_index, x_src, x_dst, [self.lin_l], [])[0]
             sending = receiving = _attention.by_head(self, shared)
@@ -70,4 +66,6 @@ class GATv2Conv(FusedLayer, torch_geometric.nn.GATv2Conv):
             edge_feat=edge_feat,
             edge_projection=projection,
         )
-        return _attention.finish_gat(self, result, x_dst, graph, edge_index, self.att.dtype)
+        return _attention.finish_gat(
+            self, result, sending, x_dst, graph, edge_index, self.att.dtype
+        )

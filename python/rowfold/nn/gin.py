@@ -6,7 +6,9 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
+from rowfold._torch import dense
 from rowfold._torch.arithmetic import add_own
+from rowfold._torch.library import needs_grad
 from rowfold.nn._edges import (
     Adjacency,
     Size,
@@ -16,7 +18,7 @@ from rowfold.nn._edges import (
     edges_between,
     ends,
 )
-from rowfold.nn._layer import FusedLayer, pair_obstacle
+from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._linear import is_plain
 from rowfold.nn._partitioned import with_halo
 from rowfold.nn._propagation import unweighted
@@ -28,12 +30,12 @@ class GINConv(FusedLayer, torch_geometric.nn.GINConv):
 
     _takes_partitions = True
 
+    @fused
     def forward(
         self, x: Tensor | tuple[Tensor, Tensor | None], edge_index: Adjacency, size: Size = None
     ) -> Tensor:
         x_src, x_dst = ends(self, x, edge_index)
-        if self._declines(edge_index, x_src, pair_obstacle(self, x)):
-            return self._stock_forward(x, edge_index, size=size)
+        self._require_kernels(edge_index, x_src, pair_obstacle(self, x))
         step = unweighted(self, edge_index, x_src, x_dst, size)
         return _update(self, step.run(self, x_src), x_dst)
 
@@ -44,6 +46,7 @@ class GINEConv(FusedLayer, torch_geometric.nn.GINEConv):
     _only_reductions = ("sum",)
     _takes_partitions = True
 
+    @fused
     def forward(
         self,
         x: Tensor | tuple[Tensor, Tensor | None],
@@ -57,18 +60,32 @@ class GINEConv(FusedLayer, torch_geometric.nn.GINEConv):
             obstacle = "the node and edge features are not both matrices"
         elif self.lin is None and attr.shape[1] != x_src.shape[1]:
             obstacle = "the node and edge features differ in width"
-        if self._declines(edge_index, x_src, obstacle) or attr is None:
-            return self._stock_forward(x, edge_index, edge_attr=edge_attr, size=size)
+        self._require_kernels(edge_index, x_src, obstacle)
+        assert attr is not None
 
         graph, listed, _ = edges_between(self, edge_index, x_src, x_dst, size)
         check_per_edge("edge_attr", attr, listed)
-        x_src, projection = with_halo(edge_index, as_dense(x_src)), None
-        if is_plain(self.lin) and attr.shape[1] < x_src.shape[1]:
-            x_src, projection = x_src + self.lin.bias, self.lin.weight
-        elif self.lin is not None:  # Its result is no larger than edge_attr.
-            attr = self.lin(attr)
-        dtype = torch.promote_types(x_src.dtype, attr.dtype)
-        out = aggregate_relu(graph, x_src.to(dtype), attr.to(dtype), projection)
+        rows, features, projection = with_halo(edge_index, as_dense(x_src)), attr, None
+        if is_plain(self.lin) and attr.shape[1] < rows.shape[1]:
+            projection, bias = self.lin.weight, self.lin.bias
+            dtype = torch.promote_types(rows.dtype, projection.dtype)
+            if bias is not None:  # In float16 this sum could overflow, where no message does.
+                rows = (rows.float() if dtype == torch.float16 else rows) + bias
+        else:  # The result of a linear map is then no larger than edge_attr.
+            features = attr if self.lin is None else self.lin(attr)
+            dtype = rows.dtype
+        dtype = torch.promote_types(dtype, features.dtype)
+        wide = torch.promote_types(dtype, rows.dtype)
+        rows, features = rows.to(wide), features.to(wide)
+        # The backward pass recomputes the messages from these two, where PyG keeps the messages.
+        if needs_grad(rows, features, projection):
+            rows = dense.private(rows) if rows is x_src else rows
+            features = (
+                dense.private(features)
+                if features is attr and not needs_grad(projection)
+                else features
+            )
+        out = aggregate_relu(graph, rows, features, projection).to(dtype)
         return _update(self, out, x_dst)
 
 

@@ -16,6 +16,7 @@ from torch_geometric.nn.aggr import DegreeScalerAggregation
 from rowfold._torch import dense
 from rowfold._torch.derived_plans import membership_graph
 from rowfold._torch.obstacles import is_hooked
+from rowfold._torch.reordering import is_extreme
 from rowfold.nn._edges import (
     Adjacency,
     Edges,
@@ -25,8 +26,9 @@ from rowfold.nn._edges import (
     edge_list,
     edges_between,
     ends,
+    partition_of,
 )
-from rowfold.nn._layer import FusedLayer
+from rowfold.nn._layer import FusedLayer, fused
 from rowfold.nn._linear import is_plain, project
 from rowfold.nn._partitioned import with_halo
 from rowfold.nn._propagation import reduction_of
@@ -47,13 +49,15 @@ class PNAConv(FusedLayer, torch_geometric.nn.PNAConv):
 
     _takes_partitions = True
 
+    @fused
     def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: Tensor | None = None) -> Tensor:
         attr = attributes_of(edge_index, edge_attr)
-        if self._declines(edge_index, x, self._obstacle(x, attr)):
-            return self._stock_forward(x, edge_index, edge_attr=edge_attr)
-        x_src, x_dst = ends(self, as_dense(x), edge_index)
+        self._require_kernels(edge_index, x, self.__obstacle(x, edge_index, attr))
+        x_src, x_dst = ends(self, dense.private(as_dense(x)), edge_index)
+        if attr is not None and not self.edge_encoder.weight.requires_grad:
+            attr = dense.private(attr)
         edges = edges_between(self, edge_index, x_src, x_dst)
-        statistics, degree = self._statistics(edges, with_halo(edge_index, x_src), x_dst, attr)
+        statistics, degree = self.__statistics(edges, with_halo(edge_index, x_src), x_dst, attr)
 
         parts = [x_dst.unflatten(1, (-1, self.F_in)).expand(-1, self.towers, -1)]
         for name in self.aggr_module.scaler:
@@ -74,7 +78,7 @@ class PNAConv(FusedLayer, torch_geometric.nn.PNAConv):
             return ()
         return (names,) if isinstance(names, str) else names
 
-    def _obstacle(self, x: Any, attr: Tensor | None) -> str | None:
+    def __obstacle(self, x: Any, edge_index: Adjacency, attr: Tensor | None) -> str | None:
         if any(len(pre) != 1 for pre in self.pre_nns):
             return "with pre_layers above 1, a message is not separable"
         if not isinstance(x, Tensor) or x.dim() != 2 or (attr is not None and attr.dim() != 2):
@@ -85,24 +89,26 @@ class PNAConv(FusedLayer, torch_geometric.nn.PNAConv):
             return "a pre-layer is hooked or replaced"
         if attr is not None and not is_plain(self.edge_encoder):
             return "the edge encoder is lazy, hooked or replaced"
+        if not partition_of(edge_index) and is_extreme(x):
+            return "the features hold NaN, infinity or values whose squares overflow"
         return None
 
-    def _statistics(
+    def __statistics(
         self, edges: Edges, x_src: Tensor, x_dst: Tensor, attr: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The aggregated messages, `[N, towers, aggregators * F_in]`, and the in-degrees."""
         names, graph = self._fused_reduction(), edges.graph
         weights = torch.stack([pre[0].weight for pre in self.pre_nns]).split(self.F_in, dim=2)
         bias = torch.cat([pre[0].bias for pre in self.pre_nns])
-        sent = self._pre_layer(x_src, weights[1])
+        sent = self.__pre_layer(x_src, weights[1])
         if attr is None:
             statistics = aggregate(graph, sent, names)
         else:
             of_edges = weights[2].flatten(0, 1)
             bias = bias + (of_edges * self.edge_encoder.bias).sum(1)
             projection = of_edges @ self.edge_encoder.weight
-            statistics = self._with_edge_term(edges, names, sent, attr, projection)
-        own = self._pre_layer(x_dst, weights[0]) + bias
+            statistics = self.__with_edge_term(edges, names, sent, attr, projection)
+        own = self.__pre_layer(x_dst, weights[0]) + bias
 
         ones = sent.new_ones(graph.num_src, 1, dtype=torch.promote_types(own.dtype, torch.float32))
         degree = aggregate(graph, ones)
@@ -112,14 +118,14 @@ class PNAConv(FusedLayer, torch_geometric.nn.PNAConv):
         by_tower = statistics.unflatten(2, (self.towers, self.F_in)).transpose(1, 2)
         return by_tower.flatten(2), degree.unsqueeze(2)
 
-    def _pre_layer(self, x: Tensor, weight: Tensor) -> Tensor:
+    def __pre_layer(self, x: Tensor, weight: Tensor) -> Tensor:
         """One end's part of the messages, the towers side by side."""
         if not self.divide_input:
             return dense.project(x, [(weight.flatten(0, 1), None)])[0]
         by_tower = x.unflatten(1, (self.towers, self.F_in))
         return torch.einsum("nti,toi->nto", by_tower, weight).flatten(1)
 
-    def _with_edge_term(
+    def __with_edge_term(
         self, edges: Edges, names: tuple[str, ...], sent: Tensor, attr: Tensor, projection: Tensor
     ) -> Tensor:
         """Forms the messages a few columns at a time, in both passes, and keeps none."""

@@ -1,7 +1,7 @@
 """Pooling the nodes of each graph in a batch."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch_geometric.nn
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from rowfold._torch.derived_plans import membership_graph
 from rowfold._torch.obstacles import kernel_obstacle
+from rowfold._torch.retry import REFUSALS, retry_as_stock
+from rowfold.nn._foreign import widened
 from rowfold.ops import aggregate
 
 # A batch is new in every step. On a CPU, torch's scatter sums 800 x 64 values in half the time that
@@ -36,11 +38,14 @@ def _pool(
 ) -> Tensor:
     dense = isinstance(x, Tensor) and x.layout == torch.strided
     if batch is None or not dense or _is_small_sum(reduce, x) or kernel_obstacle(x):
-        return stock(x, batch, size)
-    if size is None:
-        size = int(batch.max()) + 1 if batch.numel() > 0 else 0
-    graph = membership_graph(batch, size)
-    out: Tensor = aggregate(graph, x.movedim(-2, 0) if x.dim() > 2 else x, reduce)
+        return stock(x, widened(batch), size)
+    try:
+        if size is None:
+            size = int(batch.max()) + 1 if batch.numel() > 0 else 0
+        graph = membership_graph(batch, size)
+        out: Tensor = aggregate(graph, x.movedim(-2, 0) if x.dim() > 2 else x, reduce)
+    except REFUSALS as error:
+        return cast(Tensor, retry_as_stock(None, error, lambda: stock(x, widened(batch), size), x))
     return out.movedim(0, -2).contiguous() if x.dim() > 2 else out
 
 

@@ -10,11 +10,13 @@ from torch_geometric.typing import SparseTensor
 
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import add_into
+from rowfold._torch.arrays import without_autocast
 from rowfold._torch.derived_plans import relation_graph
 from rowfold._torch.library import accumulator_dtype, needs_grad
+from rowfold._torch.reordering import is_float16
 from rowfold.graph import Graph
 from rowfold.nn._edges import Adjacency, as_dense, edges_between, is_block, is_matrix, partition_of
-from rowfold.nn._layer import FusedLayer, pair_obstacle
+from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._partitioned import with_halo
 from rowfold.ops import aggregate, edge_dot
 
@@ -28,6 +30,7 @@ class RGCNConv(FusedLayer, torch_geometric.nn.RGCNConv):
     _only_reductions = ("sum", "mean", "min", "max")
     _takes_partitions = True
 
+    @fused
     def forward(self, x: Any, edge_index: Adjacency, edge_type: Tensor | None = None) -> Tensor:
         x_src, x_dst = x if isinstance(x, tuple) else (x, x)
         if x_src is None:
@@ -37,10 +40,9 @@ class RGCNConv(FusedLayer, torch_geometric.nn.RGCNConv):
             x_dst = x_src[: edge_index.num_dst]
         types = edge_index.storage.value() if isinstance(edge_index, SparseTensor) else edge_type
         takes_ids = not x_src.is_floating_point()
-        obstacle = self._obstacle(x_src, x_dst, edge_index, types)
+        obstacle = self.__obstacle(x_src, x_dst, edge_index, types)
         obstacle = obstacle or (pair_obstacle(self, x) if isinstance(x, tuple) else None)
-        if self._declines(edge_index, self.weight if takes_ids else x_src, obstacle):
-            return self._stock_forward(x, edge_index, edge_type=edge_type)
+        self._require_kernels(edge_index, self.weight if takes_ids else x_src, obstacle)
 
         assert types is not None
         graph = edges_between(self, edge_index, x_src, x_dst).graph
@@ -48,15 +50,22 @@ class RGCNConv(FusedLayer, torch_geometric.nn.RGCNConv):
         if self.num_bases is not None:
             weight = (self.comp @ weight.flatten(1)).view(-1, *weight.shape[1:])
         if takes_ids:
-            out = self._look_up(graph, types, weight.transpose(0, 1)[x_src])
+            out = self.__look_up(graph, types, weight.transpose(0, 1)[x_src])
         else:
-            out = self._transform(graph, types, with_halo(edge_index, as_dense(x_src)), weight)
+            out = self.__transform(graph, types, with_halo(edge_index, as_dense(x_src)), weight)
         out = out.to(torch.promote_types(out.dtype, torch.float32))  # PyG's sum starts there.
         if self.root is not None:
             out = add_into(out, self.root[x_dst] if takes_ids else x_dst @ self.root)
         return add_into(out, self.bias)
 
-    def _obstacle(self, x_src: Tensor, x_dst: Any, edge_index: Adjacency, types: Any) -> str | None:
+    def _become_stock(self) -> None:
+        # PyG's forward leaves this behind, and TorchScript cannot compile the layer without it.
+        self.__dict__.setdefault("_use_segment_matmul_heuristic_output", False)
+        super()._become_stock()
+
+    def __obstacle(
+        self, x_src: Tensor, x_dst: Any, edge_index: Adjacency, types: Any
+    ) -> str | None:
         if types is None or types.dtype not in (torch.int32, torch.int64):
             return "edge_type is not a tensor of int32 or int64"
         if is_matrix(edge_index) and not isinstance(edge_index, SparseTensor):
@@ -71,31 +80,37 @@ class RGCNConv(FusedLayer, torch_geometric.nn.RGCNConv):
         nodes = 0 if torch.compiler.is_compiling() else max(x_src.shape[0], x_dst.shape[0])
         return "nodes x relations is 2^31 or more" if nodes * self.num_relations >= 2**31 else None
 
-    def _transform(self, graph: Graph, types: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    def __transform(self, graph: Graph, types: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         """Reduces each target's neighbours by relation, then applies the relations' matrices."""
         split = relation_graph(graph, types, self.num_relations, split_sources=False)
         whole = torch.compiler.is_compiling() or needs_grad(x, weight)
         if whole or split.num_dst * x.shape[1] <= _MOST_ELEMENTS:
-            return self._product(split, graph.num_dst, x, weight)
+            return self.__product(split, graph.num_dst, x, weight)
         # With no gradient to keep them for, PyG holds one relation's rows at a time, not all.
         columns = max(_MOST_ELEMENTS // split.num_dst, _LEAST_COLUMNS)
         block = 1 if self.num_blocks is None else weight.shape[2]
         count = max(columns // block, 1)
         slices = zip(x.split(count * block, 1), weight.split(count, 1), strict=True)
-        parts = (self._product(split, graph.num_dst, *pair) for pair in slices)
+        parts = (self.__product(split, graph.num_dst, *pair) for pair in slices)
         if self.num_blocks is not None:
             return torch.cat(list(parts), dim=1)
         return functools.reduce(Tensor.add_, parts, next(parts).to(accumulator_dtype(x)))
 
-    def _product(self, split: Graph, targets: int, x: Tensor, weight: Tensor) -> Tensor:
+    def __product(self, split: Graph, targets: int, x: Tensor, weight: Tensor) -> Tensor:
         reduced = aggregate(split, x, self._fused_reduction())
+        if is_float16(x):  # PyG adds up the relations in float32, where they cannot overflow.
+            with without_autocast(x):
+                return self.__by_relation(reduced.float(), targets, weight.float())
+        return self.__by_relation(reduced, targets, weight)
+
+    def __by_relation(self, reduced: Tensor, targets: int, weight: Tensor) -> Tensor:
         if self.num_blocks is None:
-            rows = reduced.view(targets, self.num_relations * x.shape[1])
+            rows = reduced.view(targets, self.num_relations * reduced.shape[1])
             return dense.project(rows, [(weight.flatten(0, 1).T, None)])[0]
         rows = reduced.view(targets, *weight.shape[:3])
         return torch.einsum("nrbi,rbio->nbo", rows, weight).flatten(1).clone()
 
-    def _look_up(self, graph: Graph, types: Tensor, table: Tensor) -> Tensor:
+    def __look_up(self, graph: Graph, types: Tensor, table: Tensor) -> Tensor:
         """For node ids, whose messages are the rows of `table`, `[sources, relations, width]`."""
         share = None
         if self._fused_reduction() == "mean":

@@ -10,8 +10,8 @@ from torch import Tensor
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import add_into
 from rowfold.nn._edges import Adjacency, Size, edges_between, ends
-from rowfold.nn._layer import FusedLayer, pair_obstacle
-from rowfold.nn._linear import add_projection, is_plain, is_unbiased, product, project
+from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
+from rowfold.nn._linear import add_projection, is_plain, is_unbiased, project
 from rowfold.nn._propagation import Propagation, unweighted, weighted
 
 
@@ -20,12 +20,12 @@ class SAGEConv(FusedLayer, torch_geometric.nn.SAGEConv):
 
     _takes_partitions = True
 
+    @fused
     def forward(
         self, x: Tensor | tuple[Tensor, Tensor | None], edge_index: Adjacency, size: Size = None
     ) -> Tensor:
         x_src, x_dst = ends(self, x, edge_index)
-        if self._declines(edge_index, x_src, pair_obstacle(self, x)):
-            return self._stock_forward(x, edge_index, size=size)
+        self._require_kernels(edge_index, x_src, pair_obstacle(self, x))
         step = unweighted(self, edge_index, x_src, x_dst, size)
         if self.project and hasattr(self, "lin"):
             x_src = project(x_src, self.lin)[0].relu()
@@ -39,6 +39,7 @@ class GraphConv(FusedLayer, torch_geometric.nn.GraphConv):
 
     _takes_partitions = True
 
+    @fused
     def forward(
         self,
         x: Tensor | tuple[Tensor, Tensor | None],
@@ -47,8 +48,7 @@ class GraphConv(FusedLayer, torch_geometric.nn.GraphConv):
         size: Size = None,
     ) -> Tensor:
         x_src, x_dst = ends(self, x, edge_index)
-        if self._declines(edge_index, x_src, pair_obstacle(self, x)):
-            return self._stock_forward(x, edge_index, edge_weight=edge_weight, size=size)
+        self._require_kernels(edge_index, x_src, pair_obstacle(self, x))
         edges = edges_between(self, edge_index, x_src, x_dst, size)
         step = weighted(self, edge_index, edges, edge_weight)
         return _combine(self, step, x_src, self.lin_rel, x_dst, self.lin_root)
@@ -66,12 +66,14 @@ def _combine(
             return step.run_fused(x_src, linear, start)
     plain = is_plain(linear)
     narrows = layer.out_channels < x_src.shape[-1] or x_src.layout != torch.strided
+    out = None
     if narrows and plain and step.commutes_with_linear(x_src) and not step.has_many_sources():
-        out = step.run(layer, product(x_src, linear.weight))
-        if (bias := linear.bias) is not None:
-            out = add_into(out, bias if bias.dtype == out.dtype else bias.to(out.dtype))
-    else:
+        is_kept = x_dst is x_src and is_plain(root) and root.weight.requires_grad
+        out = step.run_projected(layer, x_src, linear.weight, is_kept)
+    if out is None:
         out = project(step.run(layer, x_src), linear)[0]
+    elif (bias := linear.bias) is not None:
+        out = add_into(out, bias if bias.dtype == out.dtype else bias.to(out.dtype))
     if root is None or x_dst is None:
         return out
     return add_projection(out, x_dst, root) if plain else out + project(x_dst, root)[0]

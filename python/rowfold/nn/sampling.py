@@ -1,19 +1,21 @@
 """Sampled mini-batches: each layer computes only the rows that the next one reads."""
 
+import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import BatchNorm, models
 from torch_geometric.utils._trim_to_layer import TrimToLayer
+from torch_geometric.utils._trim_to_layer import trim_to_layer as stock_trim
 
 from rowfold._torch import plans
 from rowfold._torch.obstacles import kernel_obstacle
-from rowfold.distributed.norms import note_norms
 from rowfold.graph import Graph
-from rowfold.nn._edges import Adjacency, edge_list, is_matrix
+from rowfold.nn._edges import Adjacency, edge_list, is_matrix, partition_of, unwrapped
 from rowfold.nn.gat import GATConv
 from rowfold.nn.gatv2 import GATv2Conv
 from rowfold.nn.gcn import GCNConv
@@ -27,27 +29,45 @@ _BLOCK_LAYERS = (GCNConv, SAGEConv, GINConv, GATConv, GATv2Conv, PNAConv)
 
 def trim_to_layer(
     layer: int,
-    num_sampled_nodes_per_hop: Sequence[int],
-    num_sampled_edges_per_hop: Sequence[int],
-    x: Tensor,
-    edge_index: Tensor | Graph,
-    edge_attr: Tensor | None = None,
-) -> tuple[Tensor, Graph, Tensor | None]:
+    num_sampled_nodes_per_hop: Any,
+    num_sampled_edges_per_hop: Any,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Any = None,
+) -> tuple[Any, Any, Any]:
     """PyG's `trim_to_layer`, but the next layer also leaves out the rows that nothing will read.
 
-    It returns a block: a Graph whose targets are the first `num_dst` rows of `x`. A layer of
-    `rowfold.nn` gives just those rows, so a skip connection adds `x[:block.num_dst]`. Pass the
-    block back in for the next layer, which is then cut from the same plan.
+    It returns a block: a Graph whose targets are the first `num_dst` rows of `x`. A layer gives
+    just those rows, so a skip connection adds `x[:block.num_dst]`. Pass the block back in for the
+    next layer, which is then cut from the same plan.
+
+    Dictionaries, sparse matrices, and counts that are not those of the batch get PyG's own result.
     """
     nodes, edges = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
+    if not isinstance(edge_index, Graph) and not _has_hops(layer, nodes, edges, x, edge_index):
+        edge_index = tree_map(lambda edges: edge_list(unwrapped(edges), None), edge_index)
+        trimmed: tuple[Any, Any, Any] = stock_trim(layer, nodes, edges, x, edge_index, edge_attr)
+        return trimmed
     if len(nodes) != len(edges) + 1:
         raise ValueError(
             "num_sampled_nodes_per_hop must count the seeds and then each hop, so have "
             f"{len(edges) + 1} entries, got {len(nodes)}"
         )
-    if not 0 <= layer < len(edges):
-        raise ValueError(f"layer must be from 0 to {len(edges) - 1}, got {layer}")
-    return _trim(len(edges) - layer, nodes, edges, x, edge_index, edge_attr, square=False)
+    if not 0 <= layer <= len(edges):
+        raise ValueError(f"layer must be from 0 to {len(edges)}, got {layer}")
+    hops = len(edges) - layer
+    return _trim(hops, nodes, edges, x, edge_index, edge_attr, square=hops == 0)
+
+
+def _has_hops(layer: int, nodes: Any, edges: Any, x: Any, edge_index: Any) -> bool:
+    """Whether the counts describe this batch. PyG counts from its end, and we from its start."""
+    if not (isinstance(x, Tensor) and isinstance(edge_index, Tensor)) or is_matrix(edge_index):
+        return False
+    if layer < 0 or len(nodes) != len(edges) + 1:
+        return False
+    hops = len(edges) - layer
+    whole = edge_index.shape[1] == sum(edges) and (layer > 0 or x.shape[0] <= sum(nodes))
+    return whole or (layer > 0 and edge_index.shape[1] == sum(edges[: hops + 1]))
 
 
 def _trim(
@@ -76,10 +96,20 @@ def _trim(
 class FusedTrim(TrimToLayer):
     """Stands in for the trimming inside one of PyG's ready-made models, with the same result."""
 
-    # The model's lists of layers and of norms, in a tuple so that they are not children. They are
-    # read in every call, since a user may replace one of their modules at any time.
-    if TYPE_CHECKING:  # TorchScript would try to convert an attribute that has a type.
-        parts: tuple[Any, Any]
+    # Its layers and norms are read in every call, since a user may replace them at any time. The
+    # reference is weak, or the model's memory would have to wait for the garbage collector.
+    def _model(self) -> Any:
+        reference = self.__dict__.get("_model_reference")
+        return None if reference is None else reference()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_model_reference": self._model()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model = state.get("_model_reference")
+        super().__setstate__(
+            state | {"_model_reference": None if model is None else weakref.ref(model)}
+        )
 
     @torch.jit.unused
     def forward(
@@ -92,36 +122,48 @@ class FusedTrim(TrimToLayer):
         edge_attr: Tensor | None = None,
     ) -> Any:
         nodes, edges = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
-        if not self._covers(layer, nodes, edges, x, edge_index):
-            listed = edge_list(edge_index, x) if nodes is not None else edge_index
-            return super().forward(layer, nodes, edges, x, listed, edge_attr)
+        model = self._model()
+        if not _covers(model, layer, nodes, edges, x, edge_index):
+            if nodes is not None:
+                edge_index = edge_list(unwrapped(_whole(edge_index)), x)
+            return super().forward(layer, nodes, edges, x, edge_index, edge_attr)
         # The model's own result keeps all its rows, and so does the input of a batch statistic.
-        is_last = layer == len(self.parts[0]) - 1
-        square = is_last or any(_mixes_rows(norm) for norm in _norms(*self.parts))
+        square = layer == len(model.convs) - 1 or any(map(_mixes_rows, _norms(model)))
         return _trim(len(edges) - layer, nodes, edges, x, edge_index, edge_attr, square)
 
-    def _covers(self, layer: int, nodes: Any, edges: Any, x: Any, edge_index: Adjacency) -> bool:
-        if not (isinstance(nodes, list) and isinstance(edges, list) and isinstance(x, Tensor)):
-            return False
-        convs = self.parts[0]
-        if not len(convs) <= len(edges) == len(nodes) - 1 or is_matrix(edge_index):
-            return False
-        if layer > 0:
-            return isinstance(edge_index, Graph)
-        if not all(_takes_blocks(conv) for conv in convs):
-            return False
-        # PyG counts from the end, which is the same only if the counts add up.
-        adds_up = isinstance(edge_index, Graph) or edge_index.shape[1] == sum(edges)
-        return adds_up and x.dim() == 2 and x.shape[0] == sum(nodes) and not kernel_obstacle(x)
+
+def _whole(edge_index: Adjacency) -> Adjacency:
+    if partition_of(edge_index):
+        raise ValueError("a partitioned graph is not a sampled batch, so it cannot be trimmed")
+    return edge_index
+
+
+def _covers(model: Any, layer: int, nodes: Any, edges: Any, x: Any, edge_index: Adjacency) -> bool:
+    if not (isinstance(nodes, list) and isinstance(edges, list) and isinstance(x, Tensor)):
+        return False
+    if model is None or model.jk_mode not in (None, "last") or is_matrix(edge_index):
+        return False
+    if not len(model.convs) <= len(edges) == len(nodes) - 1:
+        return False
+    if layer > 0:
+        return isinstance(edge_index, Graph)
+    if not all(_takes_blocks(conv) for conv in model.convs) or partition_of(edge_index):
+        return False
+    # PyG counts from the end, which is the same only if the counts add up.
+    if isinstance(edge_index, Graph):
+        adds_up = torch.compiler.is_compiling() or edge_index.num_edges == sum(edges)
+    else:
+        adds_up = edge_index.shape[1] == sum(edges)
+    return adds_up and x.dim() == 2 and x.shape[0] == sum(nodes) and not kernel_obstacle(x)
 
 
 def _takes_blocks(conv: Any) -> bool:
     return type(conv) in _BLOCK_LAYERS and conv.flow == "source_to_target"
 
 
-def _norms(convs: Any, norms: Any) -> list[Any]:
-    found = [*norms]
-    for conv in convs:
+def _norms(model: Any) -> list[Any]:
+    found = [*model.norms]
+    for conv in model.convs:
         if isinstance(conv, GINConv):  # Its MLP has norms of its own. Any other module might.
             found += conv.nn.norms if type(conv.nn) is models.MLP else [conv.nn]
     return found
@@ -136,14 +178,11 @@ def _mixes_rows(norm: Any) -> bool:
 
 def fuse_trimming(model: Any) -> None:
     """If `model` is one of PyG's ready-made models, let it hand blocks to its layers."""
-    note_norms(model)  # Whatever the model: a partitioned graph also gives a norm fewer rows.
-    if type(model) not in _MODELS or type(model._trim) not in (TrimToLayer, FusedTrim):
-        return
-    if model.jk_mode in (None, "last"):
+    if type(model) in _MODELS and type(model._trim) in (TrimToLayer, FusedTrim):
         model._trim.__class__ = FusedTrim
-        model._trim.parts = model.convs, model.norms
+        model._trim._model_reference = weakref.ref(model)
 
 
 def restore_trimming(trim: FusedTrim) -> None:
-    del trim.parts
+    del trim._model_reference
     trim.__class__ = TrimToLayer

@@ -97,7 +97,8 @@ def test_a_layer_makes_nothing_on_the_cpu_but_its_key(
     flags = {"return_attention_weights": True} if name in ATTENTION_LAYERS else {}
     with Devices() as seen:
         layer(*args, **flags)
-    assert seen.strays == {"plan"}
+    sums_edge_rows = name == "TransformerConv" and per_edge is not None  # By a plan of its own.
+    assert seen.strays == ({"plan", "plan_membership"} if sums_edge_rows else {"plan"})
     assert len(seen.kernels) > 1
 
 

@@ -342,4 +342,6 @@ def test_any_other_message_is_left_alone(message):
     cls = type(f"With_{message.__name__}", (Plain,), {"message": message})
     message.__name__ = "message"  # PyG files a method's signature under this.
     with pytest.warns(UserWarning, match="not the plain or weighted neighbour|is decorated"):
-        assert type(rf.accelerate(cls())) is cls
+        layer = rf.accelerate(cls())
+    assert rf.report(layer)[0].path == "stock"
+    assert layer.propagate.__func__ is cls.propagate

@@ -221,3 +221,12 @@ def test_a_target_with_no_edges_gets_infinity_from_the_operators_and_zero_from_t
 def test_bad_input(error, message, call):
     with raises(error, message):
         call(SMALL.graph())
+
+
+@pytest.mark.parametrize(("name", "shape"), [("GATConv", (1, 2, 3)), ("GATv2Conv", (2, 3))])
+def test_a_middle_dimension_of_one_stays_only_where_dgl_keeps_it(name, shape):
+    layer = getattr(rf.dgl, name)(4, 3, 2, residual=True)
+    graph, x = rf.Graph(torch.tensor([[0, 1], [1, 0]])), torch.randn(2, 4)
+    out = layer(graph, x.unsqueeze(1))
+    assert out.shape == (2, *shape)
+    torch.testing.assert_close(out.view(2, 2, 3), layer(graph, x))

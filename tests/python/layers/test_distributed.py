@@ -1,13 +1,18 @@
 """Layers and models on a partitioned graph, against PyG's on the whole of it."""
 
 import copy
+import functools
+import itertools
+import warnings
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch_geometric.nn as pyg
+from torch_geometric.nn import global_mean_pool as gap
 from torch_geometric.utils import softmax
 
+import pyg_zoo
 import rowfold as rf
 import rowfold.distributed as rd
 import rowfold.nn
@@ -77,7 +82,7 @@ def _columns_sent():
     graph, found = share(), {}
     for name in ("GCNConv", "SAGEConv", "GraphConv", "GATConv", "GATv2Conv", "TransformerConv"):
         for out in (2, 50):
-            layer, before = getattr(rowfold.nn, name)(WIDTH, out), graph.bytes_sent
+            layer, before = rf.accelerate(getattr(pyg, name)(WIDTH, out)), graph.bytes_sent
             layer(randn(len(graph.nodes), WIDTH), graph)
             sent = summed(torch.tensor([graph.bytes_sent - before, 4 * len(graph.halo)]))
             found[name, out] = (sent[0] / sent[1]).item()
@@ -105,7 +110,8 @@ def _events_of_a_sum():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(halo, "start_all_to_all", starting)
         patch.setattr(halo, "_sum", summing)
-        rowfold.nn.GCNConv(WIDTH, 2)(randn(len(graph.nodes), WIDTH), graph).sum().backward()
+        layer = rf.accelerate(pyg.GCNConv(WIDTH, 2))
+        layer(randn(len(graph.nodes), WIDTH), graph).sum().backward()
     return events
 
 
@@ -204,12 +210,14 @@ def _check_refusals():
         (nn.GCNConv(WIDTH, 2, flow="target_to_source"), "from target to source"),
         (nn.SAGEConv(WIDTH, 2, aggr="median"), "the aggregation is median"),
         (hooked, "hook"),
-        (cached, "has cached a whole graph"),
+        (rf.accelerate(cached), "has cached a whole graph"),
+        (nn.GCNConv(WIDTH, 2), "Call rowfold.accelerate(model) first"),
+        (rf.accelerate(pyg.SSGConv(WIDTH, 2, 0.1)), "SSGConv cannot take a partitioned graph"),
         (rf.accelerate(ByNumber()), "the numbers of the sources"),
         (pyg.GCNConv(WIDTH, 2), "only supports integer tensors"),
         (pyg.SAGEConv(WIDTH, 2), "only supports integer tensors"),
         (rf.accelerate(MODELS["sage"]()), "synchronize_norms"),
-        (nn.GINConv(pyg.MLP([WIDTH, 3, 3])), "synchronize_norms"),
+        (rf.accelerate(nn.GINConv(pyg.MLP([WIDTH, 3, 3]))), "synchronize_norms"),
         (rf.accelerate(pyg.GCN(WIDTH, 4, 2, norm="layer_norm")).eval(), "LayerNorm would see"),
     ]:
         with raises(ValueError, cause):
@@ -217,7 +225,7 @@ def _check_refusals():
     with raises(ValueError, "node ids"):
         nn.RGCNConv(NODES, 2, 1)(None, graph, torch.zeros_like(graph.edge_ids))
     with raises(ValueError, f"x must have {len(x)} rows, one for each node that this rank owns"):
-        nn.GATConv(WIDTH, 2)(whole, graph)
+        rf.accelerate(nn.GATConv(WIDTH, 2))(whole, graph)
     with raises(TypeError, "got PartitionedGraph"):
         rf.aggregate(graph, x)
     with raises(ValueError, "GraphNorm would see only one rank's nodes"):
@@ -232,6 +240,104 @@ def _check_refusals():
 
 def test_what_cannot_be_right_raises(two):
     two.run(_check_refusals)
+
+
+def _check_every_pyg_layer():
+    graph, right = share(), set()
+    for name, subclass in itertools.product(pyg_zoo.NAMES, (False, True)):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            ours, stock = pyg_zoo.pair(name, subclass)
+        whole = pyg_zoo.arguments(name, edges(), NODES, edges().shape[1])
+        own = pyg_zoo.arguments(name, graph, NODES, edges().shape[1])
+        own |= {k: v[graph.nodes] for k, v in own.items() if k in pyg_zoo.PER_NODE}
+        own |= {k: v[graph.edge_ids] for k, v in own.items() if k in pyg_zoo.PER_EDGE}
+        try:
+            out = rd.synchronize_norms(ours)(**own)
+        except ValueError as error:
+            assert "partitioned graph" in str(error), name  # noqa: PT017
+            continue
+        assert_close(out, stock(**whole)[graph.nodes], ulps=1 << 14, terms=1, note=name)
+        right.add((name, subclass))
+    ours = {name for name in rowfold.nn.__all__ if name in pyg_zoo.NAMES} - {"ChebConv"}
+    assert right >= set(itertools.product(ours | {"SimpleConv", "GatedGraphConv"}, (False, True)))
+
+
+def test_every_layer_of_pygs_is_right_or_refuses(two):
+    two.run(_check_every_pyg_layer)
+
+
+class Around(torch.nn.Module):
+    """An imported layer, and something after it."""
+
+    def __init__(self, after):
+        super().__init__()
+        self.conv, self.after = rowfold.nn.GCNConv(WIDTH, 4), after
+
+    def forward(self, x, edge_index):
+        return self.after(self.conv(x, edge_index))
+
+
+class Pooling(Around):
+    def forward(self, x, edge_index):
+        return self.read_out(self.conv(x, edge_index))
+
+    def read_out(self, x):
+        return gap(x, None)
+
+
+def _check_modules_across_nodes():
+    graph, nn = share(), torch.nn
+    x = randn(NODES, WIDTH)[graph.nodes]
+    pooled = [(rowfold.nn.GCNConv(WIDTH, 4), "x, e -> x"), (rowfold.nn.global_add_pool, "x -> x")]
+    for model, name in [
+        (Around(nn.BatchNorm1d(4)), "BatchNorm1d"),
+        (Around(nn.Sequential(nn.BatchNorm1d(4, track_running_stats=False))).eval(), "BatchNorm1d"),
+        (Around(nn.TransformerEncoderLayer(4, 1)), "MultiheadAttention"),
+        (Around(nn.LSTM(4, 4)), "LSTM"),
+        (Around(nn.Softmax(0)), "Softmax"),
+        (Around(nn.AdaptiveAvgPool1d(1)), "AdaptiveAvgPool1d"),
+        (Around(pyg.MeanAggregation()), "MeanAggregation"),
+        (Around(pyg.TopKPooling(4)), "TopKPooling"),
+        (Around(pyg.PairNorm()), "PairNorm"),
+        (Around(functools.partial(pyg.global_max_pool, batch=None)), "global_max_pool"),
+        (Pooling(None), "global_mean_pool"),
+        (pyg.Sequential("x, e", pooled), "global_add_pool"),
+        (pyg.GPSConv(WIDTH, rowfold.nn.GCNConv(WIDTH, WIDTH), norm=None), "GPSConv"),
+    ]:
+        for prepare in (lambda model: model, rf.accelerate, copy.deepcopy):
+            with raises(ValueError, f"the model's {name} would see only one rank's nodes"):
+                prepare(model)(x, graph)
+
+    model = rf.accelerate(Around(nn.Sequential(nn.LayerNorm(4), nn.GRUCell(4, 4), nn.Softmax(1))))
+    assert len(model(x, graph)) == len(model.conv(x, graph)) == len(x)
+    model.after = nn.BatchNorm1d(4)
+    for called in (model, model.conv, torch.compile(model, backend="eager")):
+        with raises(ValueError, "synchronize_norms"):
+            called(x, graph)
+    model.after = rd.exempt(nn.Sequential(nn.AvgPool1d(2)))
+    assert model(x, graph).shape == (len(x), 2)
+    assert len(rf.accelerate(pyg.GCN(WIDTH, 4, 2, jk="lstm"))(x, graph)) == len(x)
+
+
+def test_a_module_that_works_across_nodes_is_refused(two):
+    two.run(_check_modules_across_nodes)
+
+
+def _check_compiled_and_unread():
+    graph, x = share(), randn(NODES, WIDTH, dtype=F64)
+    for make in (Plain, lambda: pyg.SAGEConv(WIDTH, 2)):
+        ours, stock = share_weights(rf.accelerate(make()), make())
+        out = torch.compile(ours, backend="aot_eager")(x[graph.nodes], graph)
+        assert_close(out, stock(x, edges())[graph.nodes], ulps=1024, terms=1)
+    x[-1] = torch.nan  # No edge leaves the last node.
+    ours, stock = Row("SAGEConv", {"root_weight": False}).pair()
+    assert_same_share(ours, stock, {"x": x, "edge_index": edges()}, graph)
+    assert stock.lin_l.weight.grad.isfinite().all()
+
+
+def test_compiled_layers_and_a_node_that_nothing_reads(two):
+    two.run(_check_compiled_and_unread)
 
 
 def _check_partition():

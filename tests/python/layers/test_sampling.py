@@ -1,15 +1,19 @@
 """Sampled mini-batches: only the rows that the seeds need, on views of one plan."""
 
+import copy
+from pickle import dumps, loads
+
 import pytest
 import torch
 import torch_geometric.nn as pyg
 import torch_geometric.typing
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
+from torch_geometric.utils import trim_to_layer
 
 import rowfold as rf
 from graph_cases import power_law
-from helpers import KernelCalls, assert_close, compiled, raises, randn, with_gradients
+from helpers import KernelCalls, assert_close, assert_equal, compiled, raises, randn, with_gradients
 from layer_checks import share_weights
 from layer_table import F64, MAIN, REQUIRED, WIDTH
 from rowfold.bench.sampler import Sampler
@@ -95,7 +99,7 @@ def test_fewer_layers_than_hops_and_counts_that_do_not_add_up():
     assert_close(*(model(padded, BATCH.edge_index, **COUNTS) for model in pair))
 
 
-NO_BLOCKS = ("SGConv", "APPNP", "LGConv", "GCN2Conv", "TAGConv", "ChebConv")
+NO_BLOCKS = ("SGConv", "APPNP", "LGConv", "GCN2Conv", "TAGConv", "ChebConv", "MixHopConv")
 
 
 @pytest.mark.parametrize("row", [row for row in MAIN if row.name not in NO_BLOCKS], ids=str)
@@ -142,14 +146,53 @@ def test_the_batches_of_a_neighbor_loader():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((0, NODES[:-1], EDGES, X), "must count the seeds and then each hop"),
-        ((3, NODES, EDGES, X), "layer must be from 0 to 2, got 3"),
+        ((4, NODES, EDGES, X), "layer must be from 0 to 3, got 4"),
         ((0, NODES, EDGES, X[:5]), f"x must have {len(X)} rows for 3 hops, got 5"),
     ],
 )
 def test_bad_counts(arguments, message):
     with raises(ValueError, message):
         rf.nn.trim_to_layer(*arguments, BATCH.edge_index)
+
+
+def test_a_block_needs_a_count_for_the_seeds():
+    with raises(ValueError, "must count the seeds and then each hop"):
+        rf.nn.trim_to_layer(0, NODES[:-1], EDGES, X, rf.Graph(BATCH.edge_index, len(X)))
+
+
+@pytest.mark.parametrize("layer", [0, 1, 2])
+def test_what_has_no_block_is_trimmed_as_pyg_trims_it(layer):
+    key, listed = ("a", "to", "a"), BATCH.edge_index
+    for arguments in [
+        ({"a": NODES}, {key: EDGES}, {"a": X}, {key: listed}, {key: WEIGHTS}),
+        (NODES[1:], EDGES, X, listed),
+        (NODES, EDGES, X, torch.cat([listed[:, :1], listed], 1)),
+    ]:
+        ours, stock = (trim(layer, *arguments) for trim in (rf.nn.trim_to_layer, trim_to_layer))
+        assert_equal(ours, stock)
+
+
+def test_a_model_may_have_one_layer_more_than_the_batch_has_hops():
+    def run(trim, convs):
+        x, edges = X, BATCH.edge_index
+        for layer, conv in enumerate(convs):
+            x, edges, _ = trim(layer, NODES, EDGES, x, edges)
+            x = conv(x, edges)
+        return x
+
+    ours, stock = model_pair("GraphSAGE", layers=4)
+    assert_close(run(rf.nn.trim_to_layer, ours.convs), run(trim_to_layer, stock.convs))
+
+
+@pytest.mark.parametrize("duplicate", [lambda m: m, copy.deepcopy, lambda m: loads(dumps(m))])
+def test_a_list_of_modules_replaced_after_accelerate(duplicate):
+    ours, stock = map(duplicate, model_pair("GraphSAGE"))
+    rows = rows_of_each_layer(ours)
+    ours(X, BATCH.edge_index, **COUNTS)
+    assert rows[0] == sum(NODES[:3])
+    for model in (ours, stock):
+        model.norms = torch.nn.ModuleList([torch.nn.BatchNorm1d(4).double(), *model.norms[1:]])
+    assert_close(*(m(X, BATCH.edge_index, **COUNTS) for m in (ours, stock)), ulps=2**14)
 
 
 def test_modules_replaced_after_accelerate():

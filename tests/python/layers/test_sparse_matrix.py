@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rowfold as rf
-from helpers import KernelCalls, assert_close, assert_equal, raises, randn, with_gradients
+from helpers import KernelCalls, assert_close, assert_equal, compiled, raises, randn, with_gradients
 
 F64 = torch.float64
 DENSE = randn(5, 7, dtype=F64).relu()
@@ -140,3 +140,57 @@ def test_transpose_stays_planned():
         assert_close(torch.sparse.mm(planned.transpose(0, -1), x), DENSE.T @ x)
     assert kernels.calls
     assert len(planned) == len(DENSE)
+
+
+CHANGES = {
+    "scaled": lambda adj: adj.mul_(2),
+    "values through NumPy": lambda adj: _parts(adj)[1].numpy().fill(3),
+    "indices through NumPy": lambda adj: _parts(adj)[0].numpy().put(0, 0),
+    "emptied": lambda adj: adj.zero_(),
+    "copied into": lambda adj: adj.copy_(DENSE.flip(1).to_sparse(layout=adj.layout)),
+}
+
+
+def _parts(adj):
+    """The indices that are not compressed, and the values."""
+    if adj.is_sparse:
+        return adj._indices()[1], adj._values()
+    return adj.col_indices() if adj.layout == torch.sparse_csr else adj.row_indices(), adj.values()
+
+
+@every_layout
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_change_to_the_tensor_itself_is_seen(layout, change, compiles):
+    dense = DENSE.clone()
+    dense[0, 0], dense[0, 1], dense[1, 0] = 0, 1, 1
+    adj = dense.to_sparse(layout=layout)
+    planned = rf.sparse(adj)
+
+    def product(x):
+        return torch.spmm(planned, x)
+
+    product = compiled(product) if compiles else product
+    before = product(X)
+    if change == "copied into" and not adj.is_sparse:
+        adj.copy_(dense.flip(1).to_sparse(layout=layout))  # It has to have as many entries.
+    else:
+        CHANGES[change](adj)
+    assert_close(product(X), adj.to_dense() @ X)
+    assert not torch.allclose(before, product(X))
+
+
+def test_a_matrix_with_repeats_is_followed_too():
+    adj = torch.sparse_coo_tensor([[0, 0], [1, 1]], [1.0, 2.0], (1, 2))
+    planned = rf.sparse(adj)
+    adj._values().mul_(2)
+    assert (planned @ torch.ones(2)).item() == 6
+    adj.requires_grad_()
+    assert (planned @ torch.ones(2)).requires_grad
+
+
+def test_a_transpose_needs_no_new_plan(planned):
+    matrix = rf.sparse(DENSE.to_sparse())
+    for _ in range(2):
+        assert_close(matrix.t() @ X[:5], DENSE.T @ X[:5])
+    assert len(planned) == 1

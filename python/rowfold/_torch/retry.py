@@ -1,0 +1,48 @@
+"""A drop-in accepts what the original accepts: if a check of ours refuses, the original decides."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rowfold._memory import is_out_of_memory
+from rowfold._torch.obstacles import note_path
+
+REFUSALS = (ValueError, TypeError, IndexError, RuntimeError)
+
+
+class MisfitError(ValueError):
+    """The arguments do not fit one of rowfold's own graphs, so no original can judge them."""
+
+
+def retry_as_stock(
+    layer: torch.nn.Module | None, error: Exception, stock: Callable[[], Any], like: object
+) -> Any:
+    """`stock()`, after the fast path has raised `error`. If that fails too, `error` is raised.
+
+    `like` is any tensor on the call's device.
+    """
+    # Given an id that is out of range, torch ends the GPU's context instead of raising.
+    is_fatal = isinstance(error, IndexError) and isinstance(like, Tensor) and not like.is_cpu
+    if is_fatal or isinstance(error, MisfitError):
+        raise error
+    if not torch.compiler.is_compiling() and is_out_of_memory(error):
+        raise error
+    try:
+        result = stock()
+    except Exception:
+        raise error from None
+    if layer is not None:
+        note_path(layer, f"the kernels do not take these arguments ({error})")
+    return result
+
+
+def standing_for(method: Callable[..., Any], wrapper: Any) -> Any:
+    """`wrapper` with the signature of `method`, and with code of its own.
+
+    Torch compiles each piece of code only a few times, whatever classes it is run for.
+    """
+    wrapper.__code__ = wrapper.__code__.replace(co_name=method.__qualname__)
+    return wraps(method, updated=())(wrapper)
