@@ -53,6 +53,7 @@ _SUM = f"--mkl MKL_ENV {_KERNEL}"
 _LAYER = "--dgl DGL_ENV --budget 0.5 --patience 2"
 _SQUARED = _files("tolokers", "github", "cnr_2000", "mdual")
 _OTHERS = _files("pubmed", "amazon_computers", "blogcatalog", "coauthor_physics", "twitter")
+_BASELINES = f"benchmarks/pyg_baselines.py {_files('tolokers', 'amazon_photo', 'mdual')}"
 # Glibc's malloc then keeps what is freed, in huge pages, so that no side faults in its output.
 _KEEP_PAGES = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
@@ -78,6 +79,8 @@ SECTIONS = {
     "gat": _bench(f"GRAPHS --only gat {_LAYER}", 85),
     "transformer": _bench(f"GRAPHS --only transformer {_LAYER}", 100),
     "scaling": Section("benchmarks/scaling.py", 90, trial="--scale 0.005"),
+    "best": Section(f"{_BASELINES} --compile", 450, variables=_KEEP_PAGES, trial="--only GCNConv"),
+    "installed": Section(_BASELINES, 170, trial="--only GCNConv"),
     "allocator": _bench(f"GRAPHS --only sum --width 128 {_SUM}", 40, variables=_KEEP_PAGES),
     "others": _bench(f"{_OTHERS} --only sum --width 16 602 {_SUM}", 35),
     "plan": _bench("GRAPHS --only plan --budget 0.25 --patience 2", 30),

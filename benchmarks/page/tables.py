@@ -22,6 +22,8 @@ _BLOCK = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTAL
 _OPERATIONS = {"sum": "Sum", "max": "Max", "gatv2": "GATv2"}
 _KERNELS = {"gat-kernel": "GAT", "gatv2-kernel": "GATv2", "dot-kernel": "Dot"}
 _UNITS = {"share": (100, "%"), "error": (100, "%"), "points": (1, " points")}
+_WHAT = {"layer": "`{}`", "model": "A step of {}"}
+_FORMS = {"eager": " e", "compiled": " c", "compiled for one thread": " c1"}
 _LAYERS = {"gatv2": "GATv2", "gat": "GAT", "transformer": "Transformer"}
 
 
@@ -98,6 +100,16 @@ def _sum_peers(rows: Sequence[Json]) -> str:
 
 def _attention(rows: Sequence[Json]) -> str:
     return _grid(rows, lambda row: _LAYERS[row["family"]], lambda row: _speed(row, "PyG", "DGL"))
+
+
+def _baseline(rows: Sequence[Json]) -> str:
+    named = [row | {"what": _WHAT[row["kind"]].format(row["family"])} for row in rows]
+
+    def cell(row: Json) -> str:
+        form = _FORMS[row["peers"]["PyG"]["form"]] if len(row["forms"]) > 1 else ""
+        return _speed(row).replace(" (", f"{form} (")
+
+    return _grid(named, lambda row: row["graph"], cell, "what")
 
 
 def _memory(rows: Sequence[Json]) -> str:
@@ -291,6 +303,8 @@ _BLOCKS: dict[str, Callable[[Reports], str]] = {
         ("extrema", _kernel, "max min"),
         ("plan", partial(_by, lambda _: "Planning"), "plan"),
         ("epoch", lambda rows: _grid(rows, lambda _: "Epoch", _speed), "epoch"),
+        ("best", _baseline, "best"),
+        ("installed", _baseline, "installed"),
         ("attention", _attention, "gatv2 gat transformer"),
         ("memory", _memory, "memory"),
         ("limit", _limit, "sum limit"),

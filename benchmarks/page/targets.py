@@ -9,6 +9,7 @@ from page.sections import Json
 Reports = Mapping[str, Json]
 Cases = dict[str, float]
 
+_BEST, _INSTALLED = "PyG at its best", "PyG as installed"
 _MANY_LOOKUPS = 8
 _UNIFORM_IDS = ("many-uniform", "one-uniform", "fbgemm-default")
 
@@ -105,8 +106,21 @@ def headlines(reports: Reports) -> dict[tuple[str, str], list[Target]]:
         ]
         return Target(title, "FBGEMM", None, None, _speeds(rows, "FBGEMM"))
 
+    def by_name(section: str, kind: str, against: str) -> list[Target]:
+        rows = [row for row in rows_of(reports, section) if row["kind"] == kind]
+        names = dict.fromkeys(row["family"] for row in rows)
+        return [
+            Target(name, against, None, None, _speeds([r for r in rows if r["family"] == name]))
+            for name in names
+        ]
+
     kinds = {
-        "Attention, forward and backward": [t for t in _layers(reports) if t.unit == "speed"],
+        "A layer, forward and backward": by_name("best", "layer", _BEST),
+        "A step of a two-layer model": [
+            *by_name("best", "model", _BEST),
+            *by_name("installed", "model", _INSTALLED),
+        ],
+        "Wide attention, forward and backward": [t for t in _layers(reports) if t.unit == "speed"],
         "Aggregation": list(_aggregation(reports)),
         "A training step of embedding tables": [
             step("Adagrad", "optimizers", "embedding-adagrad"),
@@ -145,7 +159,8 @@ def _layers(reports: Reports) -> Iterator[Target]:
         ("Transformer layer", "transformer", {"PyG": (20, 4), "DGL": (5, 1.5)}),
     ):
         for peer, (goal, floor) in goals.items():
-            yield Target(title, peer, goal, floor, _speeds(rows_of(reports, section), peer))
+            cases = _speeds(rows_of(reports, section), peer)
+            yield Target(title, f"{peer} as installed", goal, floor, cases)
 
     peaks = {row["side"]: row["peak_memory_bytes"] for row in rows_of(reports, "memory")}
     for peer in ("PyG", "DGL"):

@@ -11,11 +11,14 @@ import torch
 import rowfold
 from helpers import ROOT
 from rowfold.bench.check import MismatchError
+from rowfold.bench.settings import Settings
 from rowfold.cli import main
+from rowfold.io import GraphData
 
 sys.path.append(str(ROOT / "benchmarks"))
 import figures
 import layer_memory
+import pyg_baselines
 import scaling
 import synthetic
 from page import sections, tables
@@ -67,7 +70,7 @@ def test_a_section_is_stored_and_shown_and_survives_a_later_failure(run_figures,
     assert status == 0
     assert "| b | 9.0x (2.0 ms) |" in page
     assert "| SciPy | 2 | 2x | **3x** |  | 1x (a) | Met |" in page
-    assert "| GAT layer | PyG |  | 20x |  | 4x |  | Not measured |" in page
+    assert "| GAT layer | PyG as installed |  | 20x |  | 4x |  | Not measured |" in page
     assert str(tmp_path) not in (tmp_path / "spgemm.json").read_text()
     assert (tmp_path / "performance.png").read_bytes().startswith(b"\x89PNG")
     for broken in (CRASHING, printing(FAILED_CASE)):
@@ -165,3 +168,15 @@ def test_scaling_checks_what_it_measures(monkeypatch):
 def test_a_peak_is_extrapolated_along_a_line():
     assert layer_memory._extrapolate([(10, 150), (20, 200)], 100) == 600
     assert layer_memory._extrapolate([(10, 250), (20, 200)], 100) == 200
+
+
+@pytest.mark.parametrize("name", ["GINEConv", "GCN"])
+def test_the_baselines_check_what_they_measure(name, monkeypatch):
+    data = GraphData(synthetic.power_law(50, 400).numpy(), 50)
+    monkeypatch.setattr(pyg_baselines, "Settings", lambda: Settings(repeats=3))
+    monkeypatch.setattr(torch, "compile", lambda model, options: model)
+    result = pyg_baselines._row(name, data, ["eager", "compiled"])
+    assert result["peers"]["PyG"]["seconds"] == min(result["forms"].values())
+    monkeypatch.setattr(torch, "compile", lambda model, options: lambda *args: 2 * model(*args))
+    with pytest.raises(MismatchError, match="PyG, compiled"):
+        pyg_baselines._row(name, data, ["eager", "compiled"])
