@@ -1,5 +1,6 @@
 """A·X·W as one operation, against its two steps."""
 
+import importlib
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,6 @@ from helpers import (
     using_backend,
     with_gradients,
 )
-from layer_checks import layer_pair
 from rowfold._torch import dense
 
 every_order = pytest.mark.parametrize(("depth", "columns"), [(5, 19), (8, 8), (40, 2)])
@@ -171,6 +171,11 @@ def test_bad_input(depth, columns):
         rf.aggregate_linear(graph, x, weight, reduce="max")
     with raises(ValueError, "edge_weight must have 8 rows"):
         rf.aggregate_linear(graph, x, weight, edge_weight=edge_weight[1:])
+
+
+def layer_pair(*args, **kwargs):
+    pytest.importorskip("torch_geometric")
+    return importlib.import_module("layer_checks").layer_pair(*args, **kwargs)
 
 
 class TestLayers:

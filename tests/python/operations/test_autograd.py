@@ -19,7 +19,6 @@ from helpers import (
     randn,
     with_gradients,
 )
-from rowfold.nn import GCNConv, SAGEConv
 
 F64 = torch.float64
 
@@ -129,7 +128,9 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.gcn, self.mean, self.max = GCNConv(4, 8), SAGEConv(8, 6), SAGEConv(6, 3, "max")
+        pytest.importorskip("torch_geometric")
+        self.gcn = rf.nn.GCNConv(4, 8)
+        self.mean, self.max = rf.nn.SAGEConv(8, 6), rf.nn.SAGEConv(6, 3, "max")
 
     def forward(self, x, edge_index, edge_weight=None):
         x = self.gcn(x, edge_index, edge_weight).tanh()

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from torch_geometric import EdgeIndex
 
 import rowfold as rf
 from graph_cases import CASES, MIXED, SMALL, every_case, parse, power_law
@@ -94,7 +93,8 @@ def test_edges_come_back_in_the_kind_that_they_came(convert):
 
 
 def test_from_an_edge_index_of_pyg():
-    assert_is(rf.Graph(EdgeIndex(SMALL.edge_index), (5, 4)), SMALL.edge_index, 5, 4)
+    edge_index = pytest.importorskip("torch_geometric").EdgeIndex(SMALL.edge_index)
+    assert_is(rf.Graph(edge_index, (5, 4)), SMALL.edge_index, 5, 4)
 
 
 @pytest.mark.parametrize(

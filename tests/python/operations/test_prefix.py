@@ -5,9 +5,6 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from torch_geometric.nn import SimpleConv
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import trim_to_layer
 
 import rowfold as rf
 from graph_cases import MIXED, parse
@@ -19,14 +16,18 @@ NODES, EDGES = [2, 3, 3], [5, 5]
 
 
 def test_it_gives_the_rows_that_pygs_trimming_keeps():
-    x, edge_index, _ = trim_to_layer(1, NODES, EDGES, randn(8, 3), BATCH.edge_index)
+    pyg = pytest.importorskip("torch_geometric")
+    gcn_norm = pyg.nn.conv.gcn_conv.gcn_norm
+    x, edge_index, _ = pyg.utils.trim_to_layer(1, NODES, EDGES, randn(8, 3), BATCH.edge_index)
     prefix = BATCH.graph().prefix(5, (5, 2))
     assert_close(
         with_gradients(rf.aggregate, prefix, x, "mean"),
-        with_gradients(lambda x: SimpleConv("mean")(x, edge_index)[:2], x),
+        with_gradients(lambda x: pyg.nn.SimpleConv("mean")(x, edge_index)[:2], x),
     )
     square = BATCH.graph().prefix(5, 5).with_self_loops()
-    assert_close(rf.aggregate(square, x, "gcn"), SimpleConv()(x, *gcn_norm(edge_index, None, 5)))
+    assert_close(
+        rf.aggregate(square, x, "gcn"), pyg.nn.SimpleConv()(x, *gcn_norm(edge_index, None, 5))
+    )
     with raises(ValueError, "needs as many sources as targets"):
         rf.aggregate(prefix.with_self_loops(), x, "gcn")
 

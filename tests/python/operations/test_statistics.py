@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from torch_geometric.nn.resolver import aggregation_resolver
 
 import rowfold as rf
 from graph_cases import MIXED, SMALL, every_case
@@ -29,6 +28,7 @@ ALL = ["mean", "max", "std", "sum", "min", "var"]
 
 
 def pyg(case, x, names, weight=None):
+    aggregation_resolver = pytest.importorskip("torch_geometric.nn.resolver").aggregation_resolver
     sources, targets = case.edge_index
     messages = x[sources] if weight is None else x[sources] * weight.unsqueeze(-1)
     parts = [

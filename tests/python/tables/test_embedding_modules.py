@@ -281,6 +281,8 @@ def test_ids_after_the_last_offset_are_in_no_bag(fused, mode):
 @pytest.mark.parametrize("how", ["export", "trace"])
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_a_recorded_program_looks_up_other_ids(fused, kind, how):
+    if how == "trace" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no torch.jit.trace")
     module = table(kind, **fused)
     _single._warn_once.cache_clear()
     with pytest.warns(UserWarning, match="traced or exported program has only the lookup"):
