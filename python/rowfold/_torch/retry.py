@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import _StopRecomputationError
 
 from rowfold._memory import is_out_of_memory
 from rowfold._torch.obstacles import note_path
@@ -24,19 +25,28 @@ def retry_as_stock(
 
     `like` is any tensor on the call's device.
     """
-    # Given an id that is out of range, torch ends the GPU's context instead of raising.
-    is_fatal = isinstance(error, IndexError) and isinstance(like, Tensor) and not like.is_cpu
-    if is_fatal or isinstance(error, MisfitError):
+    if isinstance(error, MisfitError):
         raise error
-    if not torch.compiler.is_compiling() and is_out_of_memory(error):
+    if not torch.compiler.is_compiling() and _is_final(error, like):
         raise error
     try:
         result = stock()
+    except _StopRecomputationError:  # Not a failure: activation checkpointing has what it needs.
+        raise
     except Exception:
         raise error from None
     if layer is not None:
         note_path(layer, f"the kernels do not take these arguments ({error})")
     return result
+
+
+def _is_final(error: Exception, like: object) -> bool:
+    if is_out_of_memory(error):
+        return True
+    # Given an id that is out of range, torch ends the GPU's context instead of raising. And a CUDA
+    # graph would replay the original's slow code for good.
+    is_on_gpu = type(like) in (Tensor, torch.nn.Parameter) and like.is_cuda
+    return is_on_gpu and (isinstance(error, IndexError) or torch.cuda.is_current_stream_capturing())
 
 
 def standing_for(method: Callable[..., Any], wrapper: Any) -> Any:

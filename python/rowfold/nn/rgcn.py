@@ -60,7 +60,7 @@ class RGCNConv(FusedLayer, torch_geometric.nn.RGCNConv):
 
     def _become_stock(self) -> None:
         # PyG's forward leaves this behind, and TorchScript cannot compile the layer without it.
-        self.__dict__.setdefault("_use_segment_matmul_heuristic_output", False)
+        self.__dict__["_use_segment_matmul_heuristic_output"] = False
         super()._become_stock()
 
     def __obstacle(

@@ -4,12 +4,14 @@ import copy
 import importlib
 import itertools
 import sys
+from functools import partial
 
 import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.utils import softmax
 
 import rowfold as rf
@@ -405,6 +407,8 @@ def test_a_stricter_check_is_reported_and_a_shared_one_keeps_our_words():
     one = torch.tensor([2.0], dtype=F64)
     assert_near(ours(X, EDGES, one), stock(X, EDGES, one))
     assert "edge_weight" in ours.fallback_reason
+    recomputed = partial(checkpoint, ours, use_reentrant=False)
+    assert_near(with_gradients(recomputed, X, EDGES, one), with_gradients(stock, X, EDGES, one)[:3])
     with raises(ValueError, "edge_weight must have"):
         ours(X, EDGES, one.repeat(2))
     with raises(ValueError, "x must have 9 rows"):
