@@ -5,7 +5,7 @@ import warnings
 
 _MODULES = {
     "torch": ("torch", "torch_geometric"),
-    "cli": ("typer", "rich", "scipy", "psutil", "pyarrow", "matplotlib"),
+    "cli": ("typer", "rich", "scipy", "psutil", "pyarrow", "bs4", "xopen", "matplotlib"),
     "metis": ("pymetis",),
 }
 

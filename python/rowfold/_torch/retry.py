@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import _StopRecomputationError
 
 from rowfold._memory import is_out_of_memory
+from rowfold._torch import devices
 from rowfold._torch.obstacles import note_path
 
 REFUSALS = (ValueError, TypeError, IndexError, RuntimeError)
@@ -43,10 +44,17 @@ def retry_as_stock(
 def _is_final(error: Exception, like: object) -> bool:
     if is_out_of_memory(error):
         return True
+    # A subclass, such as a sealed stand-in for a graph, may refuse to be looked at.
+    if type(like) not in (Tensor, torch.nn.Parameter):
+        return False
+    if (index := devices.cuda_index(cast(Tensor, like))) is None:
+        return False
     # Given an id that is out of range, torch ends the GPU's context instead of raising. And a CUDA
     # graph would replay the original's slow code for good.
-    is_on_gpu = type(like) in (Tensor, torch.nn.Parameter) and like.is_cuda
-    return is_on_gpu and (isinstance(error, IndexError) or torch.cuda.is_current_stream_capturing())
+    has_kernels = devices.missing_backend("cuda") is None
+    return isinstance(error, IndexError) or (
+        has_kernels and devices.cuda_arrays(index).is_capturing()
+    )
 
 
 def standing_for(method: Callable[..., Any], wrapper: Any) -> Any:

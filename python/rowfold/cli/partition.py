@@ -10,21 +10,17 @@ from rich.table import Table
 
 from rowfold.cli.output import JsonFlag, format_bytes, format_seconds, make_console, print_json
 from rowfold.cli.reading import (
-    FeaturesOption,
-    IdColumnOption,
-    LabelColumnOption,
-    LabelsOption,
+    MaxClassesOption,
     Reading,
     check_seed,
-    with_reading_options,
-    with_tables,
+    read_for_training,
+    with_table_options,
 )
-from rowfold.io import read_graph
 from rowfold.io.shards import check_destination, write_shards
 from rowfold.partitioning import METHODS, check_parts, choose_method
 
 
-@with_reading_options
+@with_table_options
 def partition(
     graph: Annotated[Path, typer.Argument(metavar="GRAPH", help="The graph, in any format.")],
     directory: Annotated[
@@ -32,10 +28,7 @@ def partition(
     ],
     parts: Annotated[int, typer.Option(metavar="N", help="The number of ranks.")],
     method: Annotated[str, typer.Option(metavar="M", help=f"{', '.join(METHODS)}.")] = "auto",
-    features: FeaturesOption = None,
-    labels: LabelsOption = None,
-    id_column: IdColumnOption = None,
-    label_column: LabelColumnOption = None,
+    max_classes: MaxClassesOption = None,
     seed: Annotated[int, typer.Option(metavar="N", help="For a missing split or features.")] = 0,
     as_json: JsonFlag = False,
     *,
@@ -48,9 +41,9 @@ def partition(
     check_parts(parts)
     check_seed(seed)
     check_destination(directory)
-    data = read_graph(graph, **with_tables(reading, features, labels, id_column, label_column))
+    data = read_for_training(graph, reading)
     try:
-        data, training = settle(data, seed)
+        data, training = settle(data, seed, max_classes)
     except ValueError as error:  # The shards still serve a program of the user's own.
         training = {"obstacle": str(error)}
         data = data.noting(f"rowfold train cannot use these shards, since {error}")

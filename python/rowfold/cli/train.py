@@ -12,15 +12,11 @@ from rowfold._extras import require
 from rowfold._process import run_in_fresh_process
 from rowfold.cli.output import JsonFlag, describe_error, make_console, print_json
 from rowfold.cli.reading import (
-    FeaturesOption,
-    IdColumnOption,
-    LabelColumnOption,
-    LabelsOption,
+    MaxClassesOption,
     Reading,
     check_seed,
     require_graph,
-    with_reading_options,
-    with_tables,
+    with_table_options,
 )
 from rowfold.cli.train_ranks import launched_ranks, train_on_ranks
 from rowfold.cli.train_report import print_heading, print_results, progress_bar
@@ -36,7 +32,7 @@ if TYPE_CHECKING:
 _LIBRARIES = {"rowfold": "rowfold.nn", "PyG": "torch_geometric.nn"}
 
 
-@with_reading_options
+@with_table_options
 def train(
     graph: Annotated[
         Path | None,
@@ -45,17 +41,13 @@ def train(
         ),
     ] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(RECIPES)}.")] = "gcn",
-    features: FeaturesOption = None,
-    labels: LabelsOption = None,
-    id_column: IdColumnOption = None,
-    label_column: LabelColumnOption = None,
     predictions: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write each node's class: .csv, .tsv or .parquet."),
     ] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Also train on stock PyG.")] = False,
     epochs: Annotated[
-        int | None, typer.Option(metavar="N", help="Exactly N epochs, with no early stopping.")
+        int | None, typer.Option(metavar="N", help="No early stopping: exactly N epochs.")
     ] = None,
     hidden: Annotated[
         int | None, typer.Option(metavar="N", help="The hidden width, over all heads.")
@@ -63,6 +55,17 @@ def train(
     dropout: Annotated[
         float | None, typer.Option(metavar="P", help="Dropout on features and on attention.")
     ] = None,
+    layers: Annotated[
+        int | None, typer.Option(metavar="N", help="The number of layers; 2 by default.")
+    ] = None,
+    lr: Annotated[float | None, typer.Option(metavar="RATE", help="Adam's learning rate.")] = None,
+    scale: Annotated[
+        bool | None,
+        typer.Option(
+            "--scale/--no-scale", help="Whether to standardise features; by default, yes."
+        ),
+    ] = None,
+    max_classes: MaxClassesOption = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of all that is random.")] = 0,
     device: Annotated[str, typer.Option(metavar="D", help="cpu, cuda or cuda:N.")] = "cpu",
     checkpoint: Annotated[
@@ -78,9 +81,11 @@ def train(
     *,
     reading: Reading,
 ) -> None:
-    """Train a node classifier; show its accuracy, time per epoch and peak memory."""
+    """Train a node classifier; show its scores, time per epoch and peak memory."""
     require("torch", "rowfold train")
-    recipe = choose_recipe(model, epochs=epochs, hidden=hidden, dropout=dropout)
+    recipe = choose_recipe(
+        model, epochs=epochs, hidden=hidden, dropout=dropout, learning_rate=lr, layers=layers
+    )
     check_seed(seed)
     if checkpoint_every < 1:
         raise ValueError(f"checkpoint-every must be at least 1, got {checkpoint_every}")
@@ -88,12 +93,21 @@ def train(
         raise ValueError(f"timeout must be from 1 to 1,000,000 seconds, got {timeout}")
     if checkpoint is not None and checkpoint.exists() and not checkpoint.is_dir():
         raise ValueError(f"{checkpoint}: checkpoints go in a directory, but this is a file")
-    reading = with_tables(reading, features, labels, id_column, label_column)
     require_graph(reading, graph is not None)
     if predictions is not None:
-        _check_destination(predictions, [graph, features, labels])
+        _check_destination(predictions, [graph, reading.get("features"), reading.get("labels")])
     run = Run(
-        graph, reading, model, recipe, seed, device, predictions, checkpoint, checkpoint_every
+        graph,
+        reading,
+        model,
+        recipe,
+        scale,
+        max_classes,
+        seed,
+        device,
+        predictions,
+        checkpoint,
+        checkpoint_every,
     )
 
     console, ranks = make_console(stderr=as_json), launched_ranks()
@@ -122,8 +136,9 @@ def train_alone(run: Run, console: Console, compare: bool) -> dict[str, Any]:
     from rowfold.training.predictions import write_predictions
     from rowfold.training.task import fingerprint, make_task
 
+    run = run.resuming(run.saved_settings())
     data = run.load()
-    task = make_task(data, run.seed)
+    task = make_task(data, run.seed, run.scales, run.max_classes)
     sizes = len(task.y), task.edge_index.shape[1], task.x.shape[1], task.num_classes
     setup = run.describe(sizes, task.notes) | {"world_size": 1}
     print_heading(console, setup)

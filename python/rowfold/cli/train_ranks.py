@@ -22,9 +22,10 @@ def launched_ranks() -> int:
 
 def train_on_ranks(run: Run, console: Console, size: int, timeout: float) -> dict[str, Any] | None:
     """The report on rank 0, and None on the others."""
-    from rowfold.distributed.collectives import gather_objects, together
+    from rowfold.distributed.collectives import from_first_rank, gather_objects, together
     from rowfold.training import ranks
     from rowfold.training.predictions import write_predictions
+    from rowfold.training.sharing import share_of_task
 
     with ranks.joined(size, run.device, timeout) as job, ExitStack() as stack:
 
@@ -34,10 +35,12 @@ def train_on_ranks(run: Run, console: Console, size: int, timeout: float) -> dic
             return stack.enter_context(atomic_write(run.predictions))
 
         file = together(open_predictions)
+        run = run.resuming(from_first_rank(run.saved_settings))
         manifest, shard = _own_shard(run, job)
+        task = share_of_task(shard, manifest, run.scales, gather_objects)
         training = manifest.training
         sizes = manifest.nodes, manifest.edges, training["features"], len(training["classes"])
-        setup = run.describe(sizes, manifest.notes) | {
+        setup = run.describe(sizes, task.notes) | {
             "world_size": size,
             "backend": job.backend,
             "partition": manifest.method,
@@ -47,7 +50,7 @@ def train_on_ranks(run: Run, console: Console, size: int, timeout: float) -> dic
             print_heading(console, setup)
         checkpoints = run.checkpoints(training["fingerprint"])
         with progress_bar("rowfold", run.recipe.epochs, shown=job.rank == 0) as advance:
-            result = ranks.train(job, shard, training, run.recipe, run.seed, advance, checkpoints)
+            result = ranks.train(job, shard, task, run.recipe, run.seed, advance, checkpoints)
         if run.predictions is not None:
             whole = ranks.gather_predictions(job, shard, training["classes"], result.predictions)
             if file is not None and whole is not None:
@@ -62,7 +65,7 @@ def _own_shard(run: Run, job: "Job") -> tuple[Manifest, Shard]:
 
     # A machine that lacks the directory has to say so, and not wait to be sent a shard.
     if run.graph is None or not any(gather_objects(run.has_shards)):
-        return deal(job, run.load, run.seed)
+        return deal(job, run.load, run.seed, run.max_classes)
     if run.reading:
         options = ", ".join(run.reading)
         raise ValueError(f"{run.graph}: options for reading go to rowfold partition, got {options}")

@@ -12,6 +12,8 @@ from rowfold.cli.output import format_bytes, format_seconds, make_console
 
 _ROWS: list[tuple[str, str, Callable[[Any], str], str | None]] = [
     ("test accuracy", "test_accuracy", "{:.1%}".format, None),
+    ("test macro F1", "test_macro_f1", "{:.3f}".format, None),
+    ("test AUC", "test_auc", "{:.3f}".format, None),
     ("training loss", "loss", "{:.4f}".format, None),
     ("epochs", "epochs", str, None),
     ("time per epoch", "seconds_per_epoch", format_seconds, "speedup"),
@@ -60,15 +62,24 @@ def print_results(console: Console, report: Mapping[str, Any]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     ranks = f"ranks: {report['world_size']}, " if "ranks" in report else ""
     table.add_column(f"{report['device']}, {ranks}threads: {report['threads']}", header_style="dim")
-    for title in ("rowfold", "PyG", "PyG / rowfold") if compared else ("rowfold",):
+    majority = {
+        "test_accuracy": report["majority_accuracy"],
+        "test_macro_f1": report["majority_macro_f1"],
+        "test_auc": 0.5,
+    }
+    for title in ("majority class", "rowfold", *(("PyG", "PyG / rowfold") if compared else ())):
         table.add_column(title, justify="right")
     for title, key, show, ratio_key in _ROWS:
-        cells = [title, show(report[key])]
+        if report[key] is None:
+            continue
+        cells = [title, show(majority[key]) if key in majority else "", show(report[key])]
         if compared:
             ratio = report[ratio_key] if ratio_key else None
             cells += [show(pyg[key]), "" if ratio is None else f"{ratio:.1f}x"]
         table.add_row(*cells)
     console.print(table)
+    if report["test_accuracy"] < report["majority_accuracy"] + 0.01:
+        console.print("warning: the accuracy is not a point above that of always naming one class")
     if report["resumed_from"]:
         console.print(f"resumed from epoch {report['resumed_from']} in {report['checkpoint']}")
     if report["predictions"]:

@@ -1,16 +1,18 @@
 """What `rowfold train` was asked for, on one process or on many."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rowfold._generate import generate_graph
-from rowfold.cli.reading import Reading
-from rowfold.io import GraphData, read_graph
+from rowfold.cli.reading import Reading, read_for_training
+from rowfold.io import GraphData
 from rowfold.io.shards import MANIFEST
 from rowfold.training.checkpoint import Checkpoints
 from rowfold.training.recipes import Recipe
+
+_PREPARATION = ("feature_columns", "negative_labels")
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,31 @@ class Run:
     reading: Reading
     model: str
     recipe: Recipe
+    scale: bool | None  # None where the command does not say.
+    max_classes: int | None
     seed: int
     device: str
     predictions: Path | None
     checkpoint: Path | None
     checkpoint_every: int
+    saved_reading: Reading = field(default_factory=dict)  # Those of a checkpoint that is resumed.
 
     @property
     def has_shards(self) -> bool:
         return self.graph is not None and (self.graph / MANIFEST).exists()
+
+    @property
+    def scales(self) -> bool:
+        return self.scale is not False
+
+    def saved_settings(self) -> dict[str, Any]:
+        return Checkpoints(self.checkpoint, 1, {}).saved_settings() if self.checkpoint else {}
+
+    def resuming(self, saved: Mapping[str, Any]) -> "Run":
+        """With the features and labels that a checkpoint had, unless the command says otherwise."""
+        kept = {name: saved[name] for name in _PREPARATION if saved.get(name) is not None}
+        scale = saved.get("scale") if self.scale is None else self.scale
+        return replace(self, saved_reading=kept, scale=scale)
 
     def load(self) -> GraphData:
         if self.graph is None:
@@ -36,13 +54,16 @@ class Run:
             raise ValueError(
                 f"{self.graph}: is a directory, but has no {MANIFEST} from `rowfold partition`"
             )
-        return read_graph(self.graph, **self.reading)
+        return read_for_training(self.graph, {**self.saved_reading, **self.reading})
 
     def checkpoints(self, fingerprint: str) -> Checkpoints | None:
         if self.checkpoint is None:
             return None
         settings = self._settings() | {"fingerprint": fingerprint}
-        return Checkpoints(self.checkpoint, self.checkpoint_every, settings)
+        reading = {
+            name: self.reading.get(name, self.saved_reading.get(name)) for name in _PREPARATION
+        }
+        return Checkpoints(self.checkpoint, self.checkpoint_every, settings, reading)
 
     def describe(self, sizes: Sequence[int], notes: Sequence[str]) -> dict[str, Any]:
         """The part of the report that is known before training."""
@@ -56,8 +77,11 @@ class Run:
         }
 
     def _settings(self) -> dict[str, Any]:
-        sizes = {name: getattr(self.recipe, name) for name in ("hidden", "heads", "dropout")}
-        return {"model": self.model, **sizes, "seed": self.seed}
+        sizes = {
+            name: getattr(self.recipe, name) for name in ("hidden", "heads", "dropout", "layers")
+        }
+        rest = {"lr": self.recipe.learning_rate, "scale": self.scales, "seed": self.seed}
+        return {"model": self.model, **sizes, **rest}
 
 
 def _name(path: Path | None) -> str | None:

@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MASKS = ("train_mask", "val_mask", "test_mask")
+PREDICTION_COLUMNS = ("node", "prediction", "probability", "label", "split")
+
+
+def text_array(texts: list[str]) -> NDArray[Any]:
+    """As NumPy's text, or as objects where padding all to the longest would multiply memory."""
+    lengths = list(map(len, texts))
+    is_even = max(lengths, default=0) * len(texts) <= 2 * sum(lengths) + 16 * len(texts)
+    return np.array(texts, str if is_even else object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +37,7 @@ class GraphData:
     edge_weight: NDArray[np.float32] | None = None  # [E], finite
     # What `node_ids` returns: the ids themselves, or the first of consecutive numbers.
     ids: NDArray[Any] | int = 0
-    class_names: NDArray[np.str_] | None = None  # Where labels are text, `y` indexes these.
+    class_names: NDArray[Any] | None = None  # Where labels are text, `y` indexes these.
     # (num_src, num_dst) if sources and targets are different nodes; `num_nodes` is the larger.
     sides: tuple[int, int] | None = None
     order: NDArray[np.int64] | None = None  # order[new] = old, if the nodes were renumbered
@@ -50,6 +58,10 @@ class GraphData:
         if isinstance(self.ids, int):
             return np.arange(self.ids, self.ids + self.num_nodes, dtype=np.int64)
         return self.ids
+
+    @property
+    def has_names(self) -> bool:
+        return not isinstance(self.ids, int) and self.ids.dtype.kind in "UO"
 
     def noting(self, *notes: str) -> "GraphData":
         return replace(self, notes=(*self.notes, *notes))

@@ -3,9 +3,11 @@
 import sys
 
 from rowfold import _core
+from rowfold.io.errors import TooLargeError
 
 # A plan's offsets, its transpose's, and the node's id.
 _BYTES_PER_NODE = 24
+_BYTES_PER_CELL = 4  # At least: an offset, or a number.
 
 
 def memory_limit() -> int:
@@ -21,10 +23,14 @@ def memory_limit() -> int:
 def check_memory(needed: int, what: str) -> None:
     """Raise ValueError if `needed` bytes could never be had."""
     if needed > (limit := memory_limit()):
-        raise ValueError(
+        raise TooLargeError(
             f"{what} need at least {needed / 1e9:,.1f} GB, more memory than the "
             f"{limit / 1e9:,.1f} GB that this process may use"
         )
+
+
+def check_cells(rows: int, width: int) -> None:
+    check_memory(rows * width * _BYTES_PER_CELL, f"{rows:,} rows of {width:,} columns")
 
 
 def check_node_count(count: int) -> None:

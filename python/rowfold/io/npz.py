@@ -2,28 +2,20 @@
 
 import math
 import os
-from contextlib import suppress
+import zipfile
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rowfold._extras import require
-from rowfold.io.archives import (
-    CSR_PARTS,
-    check_ids,
-    read_floats,
-    read_weights,
-    storable,
-    with_nodes,
-)
+from rowfold.io import archives
+from rowfold.io.archives import CSR_PARTS, Archive, check_ids, open_archive
 from rowfold.io.atomic import atomic_write
 from rowfold.io.data import MASKS, GraphData
-from rowfold.io.errors import naming, shown
+from rowfold.io.errors import damage, naming
 from rowfold.io.limits import check_memory, check_node_count
-from rowfold.io.zipped import Archive, open_archive
 
-FORMAT_VERSION = 1
 _FIELDS = ("edge_index", "num_nodes", "edge_weight", "sides", "order", "y", "class_names", *MASKS)
 
 
@@ -36,7 +28,7 @@ def write_npz(destination: str | os.PathLike[str] | BinaryIO, data: GraphData) -
     arrays = {name: getattr(data, name) for name in _FIELDS}
     if not (isinstance(data.ids, int) and data.ids == 0):
         arrays["node_ids"] = data.node_ids
-    np.savez(destination, format_version=FORMAT_VERSION, **storable(arrays, data.x))
+    np.savez(destination, **archives.storable(arrays, data.x))
 
 
 def read_npz(path: str | os.PathLike[str], *, edges_only: bool = False) -> GraphData:
@@ -46,16 +38,16 @@ def read_npz(path: str | os.PathLike[str], *, edges_only: bool = False) -> Graph
     """
     with naming(path), open_archive(path) as archive:
         if "edge_index" not in archive.names and "format" in archive.names:
-            return _read_matrix(archive)
+            return _read_matrix(archive, path)
         return _read_graph(archive, edges_only)
 
 
 def array_names(path: str | os.PathLike[str]) -> list[str]:
     """The arrays in a file, if it is an archive."""
-    if os.path.isfile(path):  # A pipe can be read only once.
-        with suppress(ValueError), open_archive(path) as archive:
-            return archive.names if archive.has_arrays else []
-    return []
+    if not (os.path.isfile(path) and zipfile.is_zipfile(path)):  # A pipe can be read only once.
+        return []
+    with naming(path), open_archive(path) as archive:
+        return archive.names if {"edge_index", "format"} & set(archive.names) else []
 
 
 def unread_arrays(path: str | os.PathLike[str]) -> list[str]:
@@ -69,11 +61,7 @@ def unread_arrays(path: str | os.PathLike[str]) -> list[str]:
 
 def _read_graph(archive: Archive, edges_only: bool) -> GraphData:
     if "format_version" in archive.names:
-        version = archive.read_one("format_version", "integers")
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"format_version is {version}, but this release of rowfold reads {FORMAT_VERSION}"
-            )
+        archives.check_version(archive)
     edge_index = archive.read("edge_index", "integers")
     if edge_index.ndim != 2 or len(edge_index) != 2:
         raise ValueError(f"edge_index must have shape [2, E], got {list(edge_index.shape)}")
@@ -83,10 +71,10 @@ def _read_graph(archive: Archive, edges_only: bool) -> GraphData:
     data = GraphData(
         edge_index,
         num_nodes,
-        edge_weight=read_weights(archive, edge_index.shape[1]),
+        edge_weight=archives.read_weights(archive, edge_index.shape[1]),
         sides=_sides(archive, edge_index, num_nodes),
     )
-    return data if edges_only else with_nodes(archive, data)
+    return data if edges_only else archives.with_nodes(archive, data)
 
 
 def _sides(archive: Archive, edge_index: NDArray[Any], num_nodes: int) -> tuple[int, int] | None:
@@ -100,46 +88,29 @@ def _sides(archive: Archive, edge_index: NDArray[Any], num_nodes: int) -> tuple[
     return int(sides[0]), int(sides[1])
 
 
-def _read_matrix(archive: Archive) -> GraphData:
-    """What `scipy.sparse.save_npz` writes. SciPy's own loader leaves the indices unchecked."""
+def _read_matrix(archive: Archive, path: str | os.PathLike[str]) -> GraphData:
+    """What `scipy.sparse.save_npz` writes. SciPy's loader trusts the sizes and the indices."""
     require("cli", "Reading a SciPy matrix", only=("scipy",))
     from scipy import sparse
 
-    layout = archive.read_one("format", "text")
-    shape = archive.read("shape", "integers")
-    if shape.shape != (2,) or shape.min() < 0:
+    if (shape := archive.read("shape", "integers")).shape != (2,) or shape.min() < 0:
         raise ValueError(f"shape must be two counts, got {shape}")
     rows, columns = shape.tolist()
     check_node_count(max(rows, columns))
-    values = read_floats(archive, "data")
+    stored = archives.as_floats("data", archive.read("data", "numbers")).shape
     # Even where there are no blocks or diagonals, SciPy makes indices for one.
-    check_memory(math.prod(values.shape[1:]) * 16, f"data of shape {list(values.shape)}")
-    structure: tuple[Any, ...]
-    if layout in ("csr", "csc", "bsr"):
-        structure = tuple(archive.read(name, "integers") for name in ("indices", "indptr"))
-    elif layout == "coo" and "coords" in archive.names:
-        if (coords := archive.read("coords", "integers")).shape[:-1] != (2,):
-            raise ValueError(f"coords must have shape [2, E], got {list(coords.shape)}")
-        structure = (tuple(coords),)
-    elif layout == "coo":
-        structure = (tuple(archive.read(name, "integers") for name in ("row", "col")),)
-    elif layout == "dia":
-        structure = (archive.read("offsets", "integers"),)
-    else:
-        raise ValueError(f"format must be csr, csc, bsr, coo or dia, got {shown(layout)}")
-    try:
-        matrix = getattr(sparse, f"{layout}_array")((values, *structure), shape=(rows, columns))
-        if hasattr(matrix, "indptr"):
-            if (np.diff(matrix.indptr) < 0).any() or matrix.indptr[-1] != len(values):
-                raise ValueError(f"indptr must rise from 0 to {len(values)} and never fall")
-            matrix.check_format(full_check=True)
+    check_memory(math.prod(stored[1:]) * 16, f"data of shape {list(stored)}")
+    for name in {"indices", "indptr", "row", "col", "coords", "offsets"} & set(archive.names):
+        if archive.read(name, "integers").shape[:-1] != ((2,) if name == "coords" else ()):
+            raise ValueError(f"{name} does not have the shape that a sparse matrix gives it")
+    with damage("the matrix"):
+        if hasattr(matrix := sparse.load_npz(path), "indptr"):
+            archives.check_compressed(matrix, stored[0])
         entries = matrix.tocoo()
-    except (TypeError, ValueError, IndexError, ArithmeticError) as error:
-        raise ValueError(f"not a valid {layout} matrix: {error}") from None
     return GraphData(
         np.stack([entries.col, entries.row]),
         max(rows, columns),
-        edge_weight=entries.data,
+        edge_weight=entries.data.astype(np.float32, copy=False),
         sides=None if rows == columns else (columns, rows),
     )
 

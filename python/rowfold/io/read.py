@@ -2,32 +2,26 @@
 
 import os
 import re
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from rowfold._extras import require
 from rowfold.io.data import GraphData
 from rowfold.io.errors import naming
 from rowfold.io.npz import array_names, read_npz
-from rowfold.io.options import Column, Options
+from rowfold.io.options import CHOICES, Column, Options
 
 AnyPath = str | os.PathLike[str]
 
+_LIBRARIES = ("pyarrow", "scipy", "bs4", "xopen")
 _MARKS = {
-    "mtx": re.compile(rb"(?i)(\s*[#%].*\n){0,20}?\s*%+\s*MatrixMarket\s"),
-    "dimacs": re.compile(rb"([ \t]*([c#%].*)?\n){0,1000}[ \t]*p[ \t]+[a-z]+([ \t]+\d+){2}[ \t]*\n"),
+    "mtx": re.compile(r"(?i)(\s*[#%].*\n){0,20}?\s*%+\s*MatrixMarket\s"),
+    "dimacs": re.compile(r"([ \t]*([c#%].*)?\n){0,1000}[ \t]*p[ \t]+[a-z]+([ \t]+\d+){2}[ \t]*\n"),
 }
-_SUFFIXES = {
-    ".mtx": "mtx",
-    ".graph": "metis",
-    ".metis": "metis",
-    ".gr": "dimacs",
-    ".dimacs": "dimacs",
-    ".adjlist": "adjlist",
-}
+_SUFFIXES = {"graph": "metis", "gr": "dimacs"} | {name: name for name in CHOICES["format"]}
 # The options that only some formats have a use for.
 _USED_BY = {
-    **dict.fromkeys(("source", "target", "weight"), ("edges", "parquet")),
+    **dict.fromkeys(("source", "target", "weight", "bipartite"), ("edges", "parquet")),
     "header": ("edges",),
     "separator": ("edges", "adjlist"),
     "text_ids": ("edges", "adjlist", "parquet"),
@@ -42,15 +36,20 @@ def read_graph(
     weight: Column | None = None,
     weighted: bool = True,
     both_directions: bool = False,
+    bipartite: bool | None = None,
     header: bool | None = None,
     separator: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
     text_ids: bool = False,
     format: str | None = None,
     features: AnyPath | None = None,
     labels: AnyPath | None = None,
+    table_header: bool | None = None,
     id_column: Column | None = None,
     label_column: Column | None = None,
+    negative_labels: str | None = None,
+    feature_columns: str = "numbers",
     edges_only: bool = False,
 ) -> GraphData:
     """Read an edge list, an adjacency list, Matrix Market, METIS, DIMACS, Parquet or an .npz.
@@ -59,32 +58,27 @@ def read_graph(
         source, target, weight: An edge list's columns, each a name or a position from 1.
         weighted: False leaves any weights unread.
         both_directions: Add the reverse of each edge whose reverse is not in the file.
+        bipartite: Whether an id in both columns is two nodes, named like userId:7 and movieId:7.
         header: Whether an edge list's first row names its columns.
         separator: A punctuation mark, "tab", or "space" for any run of spaces and tabs.
         decimal: "." or ",".
+        encoding: Of all the text files, if it is neither Unicode nor Windows-1252.
         text_ids: Take every id as a name, exactly as it is written.
         format: For a text file: "edges", "adjlist", "mtx", "metis" or "dimacs".
         features, labels: Tables with a row for each node's id, which become `x` and `y`.
+        table_header: Whether those tables' first rows name their columns.
         id_column, label_column: Those tables' columns.
+        negative_labels: Whether they are "classes", or mean that the label is "missing".
+        feature_columns: "numbers"; "all", which adds dates and categories and imputes what is
+            missing; or "plain", which takes every column of undecorated numbers, even a split's.
         edges_only: Leave an archive's arrays about nodes unread.
 
     What is not given is told from the file; `notes` on the result says what was skipped or
     assumed. A file that is ambiguous, cut off or malformed raises a ValueError with the line and
     the cause. No pickle is ever loaded.
     """
-    options = Options(
-        source=source,
-        target=target,
-        weight=weight,
-        weighted=weighted,
-        header=header,
-        separator=separator,
-        decimal=decimal,
-        text_ids=text_ids,
-        format=format,
-        id_column=id_column,
-        label_column=label_column,
-    )
+    arguments = locals()
+    options = Options(**{each.name: arguments[each.name] for each in fields(Options)})
     if Path(path).suffix.lower() == ".npz" or array_names(path):
         with naming(path):
             _check_options(options, "npz")
@@ -106,52 +100,70 @@ def read_graph(
 
 def _check_options(options: Options, format: str) -> None:
     for name, formats in _USED_BY.items():
-        if getattr(options, name) != getattr(Options, name) and format not in formats:
+        default = False if name == "text_ids" else None
+        if getattr(options, name) is not default and format not in formats:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to the format {format}")
 
 
 def _read_text_or_parquet(path: Path, options: Options, notes: list[str]) -> GraphData:
-    require("cli", "Reading text or Parquet", only=("pyarrow",))
-    from rowfold.io import counted, edge_list, table, text
+    require("cli", "Reading text or Parquet", only=_LIBRARIES)
+    from rowfold.io.edges import edge_list, line_formats
+    from rowfold.io.tables import table
+    from rowfold.io.tables.text import as_text
 
     content = path.read_bytes()
     if table.is_parquet(content):
         _check_options(options, "parquet")
-        return edge_list.edges_of(table.parquet_table(content), options, notes)
-    content = text.as_text(content, notes)
-    if not content or content.isspace():
-        raise ValueError("the file is empty")
-    format = options.format or _format_of(path, content)
+        return edge_list.edges_of(table.read_parquet(content), options, notes)
+    text = as_text(content, options.encoding, notes)
+    del content
+    suffix = re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower()).rpartition(".")[2]
+    marked = next((format for format, mark in _MARKS.items() if mark.match(text)), None)
+    format = options.format or marked or _SUFFIXES.get(suffix, "edges")
     _check_options(options, format)
     readers = {
         "edges": edge_list.read_edge_list,
-        "adjlist": edge_list.read_adjacency_list,
-        "mtx": counted.read_matrix_market,
-        "metis": counted.read_metis,
-        "dimacs": counted.read_dimacs,
+        "adjlist": line_formats.read_adjacency_list,
+        "mtx": line_formats.read_matrix_market,
+        "metis": line_formats.read_metis,
+        "dimacs": line_formats.read_dimacs,
     }
-    return readers[format](content, options, notes)
-
-
-def _format_of(path: Path, text: bytes) -> str:
-    for format, mark in _MARKS.items():
-        if mark.match(text):
-            return format
-    suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix
-    return _SUFFIXES.get(suffix, "edges")
+    return readers[format](text, options, notes)
 
 
 def _with_tables(
     data: GraphData, features: AnyPath | None, labels: AnyPath | None, options: Options
 ) -> GraphData:
-    require("cli", "Reading features or labels", only=("pyarrow",))
-    from rowfold.io.node_tables import with_features, with_labels
+    """The features settle which nodes there are, and the labels what may not be a feature."""
+    require("cli", "Reading features or labels", only=_LIBRARIES)
+    from rowfold.io.nodes.features import with_features
+    from rowfold.io.nodes.labels import label_column, with_labels, with_split
+    from rowfold.io.nodes.rows import read_node_table
 
     is_shared = features is not None and labels is not None and os.path.samefile(features, labels)
-    for path, add in ((features, with_features), (labels, with_labels)):
-        if path is not None:
-            notes: list[str] = []
-            with naming(path):
-                data = add(data, Path(path).read_bytes(), options, is_shared, notes)
-            data = data.noting(*(f"{Path(path).name}: {note}" for note in notes))
-    return data
+    feature_notes: list[str] = []
+    label_notes: list[str] = []
+    column, is_plain = None, options.feature_columns == "plain"
+    data = data if labels is None else replace(data, y=None)
+    if features is not None:
+        with naming(features):
+            content = Path(features).read_bytes()
+            data, table = read_node_table(data, content, options, True, feature_notes)
+    if labels is not None:
+        with naming(labels):
+            if is_shared:
+                source = table
+            else:
+                content, may_add = Path(labels).read_bytes(), features is None and data.x is None
+                data, source = read_node_table(data, content, options, may_add, label_notes)
+            column = label_column(source, options, is_shared)
+            data = with_labels(data, source, column, options, label_notes)
+    if features is not None:
+        with naming(features):
+            data = with_features(data, table, column if is_shared else None, options, feature_notes)
+            data = data if is_plain or is_shared else with_split(data, table, None, is_plain)
+    if labels is not None:
+        with naming(labels):
+            data = with_split(data, source, column, is_plain)
+    notes = [(features, note) for note in feature_notes] + [(labels, note) for note in label_notes]
+    return data.noting(*(f"{Path(path or '').name}: {note}" for path, note in notes))

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rowfold._stopping import on_stop
-from rowfold.io.archives import check_ids, read_weights, storable, with_nodes
+from rowfold.io import archives
+from rowfold.io.archives import Archive, check_ids, open_archive
 from rowfold.io.atomic import atomic_write
 from rowfold.io.data import MASKS, GraphData
 from rowfold.io.errors import naming, shown
-from rowfold.io.zipped import Archive, open_archive
 from rowfold.partitioning import Cut, Ids, Part, assign_owners, choose_method
 
 VERSION = 1
@@ -150,10 +150,10 @@ def _remove_shards(folder: Path, manifest: Manifest) -> None:
 
 def _arrays(shard: Shard) -> dict[str, Any]:
     # Under another name than a graph's, so that a shard cannot be read as a whole graph.
-    arrays = {"format_version": VERSION, "rank": shard.part.rank, "rows": shard.part.edge_index}
+    arrays = {"rank": shard.part.rank, "rows": shard.part.edge_index}
     arrays |= {name: getattr(shard.part, name) for name in _LISTS}
     arrays |= {f.name: getattr(shard, f.name) for f in fields(Shard) if f.name not in ("part", "x")}
-    return storable(arrays, shard.x)
+    return archives.storable(arrays, shard.x)
 
 
 def read_manifest(directory: str | os.PathLike[str]) -> Manifest:
@@ -228,13 +228,12 @@ def _read(archive: Archive, manifest: Manifest, rank: int) -> Shard:
     token, owner = archive.read_one("token", "text"), archive.read_one("rank", "integers")
     if (token, owner) != (manifest.token, rank):
         raise ValueError("it is another rank's, or of another partition")
-    if (version := archive.read_one("format_version", "integers")) != VERSION:
-        raise ValueError(f"format_version is {version}, but the manifest's is {VERSION}")
+    archives.check_version(archive)
     part = _read_part(archive, manifest, rank)
     rows: Any = part.edge_index
-    own = with_nodes(archive, GraphData(rows, len(part.nodes)))
+    own = archives.with_nodes(archive, GraphData(rows, len(part.nodes)))
     per_node = {name: getattr(own, name) for name in ("node_ids", "x", "y", "class_names", *MASKS)}
-    return Shard(part, edge_weight=read_weights(archive, own.num_edges), **per_node)
+    return Shard(part, edge_weight=archives.read_weights(archive, own.num_edges), **per_node)
 
 
 def _read_part(archive: Archive, manifest: Manifest, rank: int) -> Part:

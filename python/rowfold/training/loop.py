@@ -18,6 +18,7 @@ from torch.nn import functional
 from rowfold._memory import peak_memory
 from rowfold.io.errors import naming
 from rowfold.training.checkpoint import Checkpoints
+from rowfold.training.metrics import auc, macro_f1
 from rowfold.training.models import Features, Network
 from rowfold.training.recipes import Recipe
 from rowfold.training.result import Predictions, Result
@@ -56,9 +57,10 @@ class Trainer:
         torch.manual_seed(seed)
         self.model = Network(layers, recipe, task.x.shape[1], task.num_classes).to(device)
         output_decay = recipe.weight_decay if recipe.decay_output_layer else 0.0
+        hidden = [p for name, p in self.model.named_parameters() if name.startswith("hidden")]
         self.optimizer = torch.optim.Adam(
             [
-                {"params": self.model.hidden.parameters(), "weight_decay": recipe.weight_decay},
+                {"params": hidden, "weight_decay": recipe.weight_decay},
                 {"params": self.model.output.parameters(), "weight_decay": output_decay},
             ],
             lr=recipe.learning_rate,
@@ -185,6 +187,28 @@ class Trainer:
         return self.loss(logits, y).item(), correct / scored
 
     @torch.no_grad()
+    def test_scores(self) -> dict[str, Any]:
+        """On the test nodes: the model's, and those of always naming training's largest class."""
+        self.model.eval()
+        logits = self.model(self.features, self.edge_index)[self.test]
+        own = (
+            self.y[self.train],
+            self.y[self.test],
+            logits.argmax(dim=1),
+            logits[:, 1] - logits[:, 0],
+        )
+        shares = self.from_all([tensor.cpu().numpy() for tensor in own])
+        trained, y, predicted, margins = map(np.concatenate, zip(*shares, strict=True))
+        majority = np.full_like(y, np.bincount(trained).argmax())
+        return {
+            "test_accuracy": float(np.mean(predicted == y)),
+            "test_macro_f1": macro_f1(y, predicted),
+            "test_auc": auc(y == 1, margins) if logits.shape[1] == 2 else None,
+            "majority_accuracy": float(np.mean(majority == y)),
+            "majority_macro_f1": macro_f1(y, majority),
+        }
+
+    @torch.no_grad()
     def predict(self) -> Predictions:
         self.model.eval()
         logits = self.model(self.features, self.edge_index)
@@ -233,7 +257,7 @@ def measure(
     with peak_memory(str(trainer.device)) as peak:
         trainer.fit(on_progress, checkpoints)
     return Result(
-        test_accuracy=trainer.score(trainer.test)[1],
+        **trainer.test_scores(),
         val_accuracy=trainer.score(trainer.val)[1] if trainer.validates else None,
         loss=trainer.losses[-1],
         epochs=len(trainer.losses),

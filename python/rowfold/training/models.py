@@ -1,4 +1,4 @@
-"""The two-layer network, built from either library's layers, and its input."""
+"""The network, built from either library's layers, and its input."""
 
 from types import ModuleType
 
@@ -38,32 +38,38 @@ class Features:
 
 
 class Network(torch.nn.Module):
-    """Dropout, layer, activation, dropout, layer; the output layer has one head."""
+    """Layers with dropout before each and an activation between; the output layer has one head."""
 
     def __init__(self, layers: ModuleType, recipe: Recipe, inputs: int, classes: int) -> None:
         super().__init__()
         layer, options = getattr(layers, recipe.layer), dict(recipe.layer_options)
-        if recipe.heads is None:
-            self.hidden = layer(inputs, recipe.hidden, **options)
-        else:
-            options["dropout"] = recipe.dropout
-            self.hidden = layer(inputs, recipe.hidden // recipe.heads, recipe.heads, **options)
-        self.output = layer(recipe.hidden, classes, **options)
+        sizes = [recipe.hidden]
+        if recipe.heads is not None:
+            sizes, options["dropout"] = (
+                [recipe.hidden // recipe.heads, recipe.heads],
+                recipe.dropout,
+            )
+        for index in range(1, recipe.layers):  # These names are those of stored checkpoints.
+            self.add_module(f"hidden{index if index > 1 else ''}", layer(inputs, *sizes, **options))
+            inputs = recipe.hidden
+        self.output = layer(inputs, classes, **options)
         self.activation = getattr(functional, recipe.activation)
         self.dropout = recipe.dropout
         self.fallback_reasons: set[str] = set()
 
     def forward(self, features: Features, edge_index: object) -> Tensor:
         dropout = self.dropout if self.training else 0.0
-        x = self.activation(self.hidden(features.dropped(dropout), edge_index))
-        logits: Tensor = self.output(functional.dropout(x, dropout), edge_index)
-        # A layer only remembers its latest pass, and training may differ from evaluation.
-        for layer in (self.hidden, self.output):
+        x = features.dropped(dropout)
+        for layer in self.children():
+            x = layer(x, edge_index)
+            if layer is not self.output:
+                x = functional.dropout(self.activation(x), dropout)
+            # A layer only remembers its latest pass, and training may differ from evaluation.
             if reason := getattr(layer, "fallback_reason", None):
                 self.fallback_reasons.add(f"{type(layer).__name__}: {reason}")
-        return logits
+        return x
 
     @property
     def fast_path(self) -> bool:
         """Whether the layers are rowfold's and have never used the stock path."""
-        return hasattr(self.hidden, "fallback_reason") and not self.fallback_reasons
+        return hasattr(self.output, "fallback_reason") and not self.fallback_reasons

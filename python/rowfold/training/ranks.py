@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -27,7 +27,7 @@ from rowfold.training import loop
 from rowfold.training.checkpoint import Checkpoints
 from rowfold.training.recipes import Recipe
 from rowfold.training.result import Predictions, Result
-from rowfold.training.sharing import labelled_task, settle, share_of_task
+from rowfold.training.sharing import labelled_task, settle
 from rowfold.training.task import Task
 
 
@@ -99,12 +99,14 @@ def _reporting_termination(size: int) -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def deal(job: Job, load: Callable[[], GraphData], seed: int) -> tuple[Manifest, Shard]:
+def deal(
+    job: Job, load: Callable[[], GraphData], seed: int, max_classes: int | None
+) -> tuple[Manifest, Shard]:
     """Rank 0 alone loads and partitions the graph, and sends each rank its shard."""
     shards: list[Shard] = []
 
     def cut() -> Manifest:
-        data, training = settle(load(), seed)
+        data, training = settle(load(), seed, max_classes)
         manifest, made = make_shards(data, job.size, training=training)
         shards.extend(made)
         return manifest
@@ -144,7 +146,7 @@ class RankTrainer(loop.Trainer):
 def train(
     job: Job,
     shard: Shard,
-    training: Mapping[str, Any],
+    task: Task,
     recipe: Recipe,
     seed: int,
     on_progress: Callable[[int, float], None] | None,
@@ -152,7 +154,7 @@ def train(
 ) -> Result:
     """The whole job's result, with the predictions of this rank's nodes."""
     loop.load_lazy_code(recipe, rowfold.nn, job.device)
-    trainer = RankTrainer(job, shard, share_of_task(shard, training), recipe, seed)
+    trainer = RankTrainer(job, shard, task, recipe, seed)
     return loop.measure(trainer, on_progress, checkpoints)
 
 

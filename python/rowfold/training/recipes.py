@@ -8,7 +8,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Recipe:
-    """A two-layer model and how to train it."""
+    """A model and how to train it."""
 
     layer: str  # A class name that rowfold.nn and torch_geometric.nn share.
     hidden: int  # The whole hidden width, over all heads.
@@ -18,6 +18,7 @@ class Recipe:
     # "rising" and "plateau" are the rules of stopping.py; None runs every epoch.
     stopping: Literal["rising", "plateau"] | None
     patience: int
+    layers: int = 2
     heads: int | None = None  # None for a layer without attention.
     activation: Literal["relu", "elu"] = "relu"
     weight_decay: float = 5e-4
@@ -76,6 +77,8 @@ def choose_recipe(
     epochs: int | None = None,
     hidden: int | None = None,
     dropout: float | None = None,
+    learning_rate: float | None = None,
+    layers: int | None = None,
 ) -> Recipe:
     """The defaults of `model`, changed by the options that are given."""
     if model not in RECIPES:
@@ -94,4 +97,12 @@ def choose_recipe(
         if not 0 <= dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, got {dropout}")
         recipe = replace(recipe, dropout=dropout)
+    if learning_rate is not None:
+        if not 0 < learning_rate < math.inf:
+            raise ValueError(f"lr must be above 0 and finite, got {learning_rate}")
+        recipe = replace(recipe, learning_rate=learning_rate)
+    if layers is not None:
+        if not 1 <= layers <= 1000:
+            raise ValueError(f"layers must be from 1 to 1,000, got {layers}")
+        recipe = replace(recipe, layers=layers)
     return recipe

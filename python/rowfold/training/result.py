@@ -19,6 +19,10 @@ class Result:
     """One run's figures, under the names that they have in `rowfold train --json`."""
 
     test_accuracy: float
+    test_macro_f1: float
+    test_auc: float | None  # For two classes.
+    majority_accuracy: float  # On the test nodes, of always naming training's largest class.
+    majority_macro_f1: float
     val_accuracy: float | None
     loss: float  # The last of `losses`.
     epochs: int

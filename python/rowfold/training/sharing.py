@@ -1,19 +1,21 @@
 """A task that is spread over shards: what is settled on the whole graph, and each rank's share."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rowfold.io.data import MASKS, GraphData
-from rowfold.io.shards import Shard
-from rowfold.training.task import Task, as_kind, feature_kind, fingerprint, make_task
+from rowfold.io.shards import Manifest, Shard
+from rowfold.training.scaling import COUNTS_NOTE, FromAll, feature_kind, scaled, unscaled
+from rowfold.training.task import GENERATED_NOTE, Task, fingerprint, make_task
 
 
-def settle(data: GraphData, seed: int) -> tuple[GraphData, dict[str, Any]]:
+def settle(
+    data: GraphData, seed: int, max_classes: int | None = None
+) -> tuple[GraphData, dict[str, Any]]:
     """`data` with any split and features that it lacked, and the manifest's entry `training`."""
-    task = make_task(data, seed)
+    task = make_task(data, seed, False, max_classes)
     assert data.y is not None
     masks: dict[str, Any] = {name: np.zeros(data.num_nodes, np.bool_) for name in MASKS}
     for mask, nodes in zip(masks.values(), (task.train, task.val, task.test), strict=True):
@@ -25,13 +27,20 @@ def settle(data: GraphData, seed: int) -> tuple[GraphData, dict[str, Any]]:
         "feature_kind": feature_kind(x),
         "fingerprint": fingerprint(data, task, seed),
     }
-    return replace(data, x=x, notes=task.notes, **masks), training
+    # The features are stored as they came, and are scaled when a run starts.
+    notes = tuple(note for note in task.notes if note != COUNTS_NOTE)
+    return replace(data, x=x, notes=notes, **masks), training
 
 
-def share_of_task(shard: Shard, training: Mapping[str, Any]) -> Task:
+def share_of_task(shard: Shard, manifest: Manifest, scale: bool, from_all: FromAll) -> Task:
     """The task on the shard's own nodes. Its split may select none of them."""
-    x = as_kind(shard.x, training["feature_kind"])
-    return labelled_task(shard, shard.part.edge_index, x, training["classes"])
+    kind, notes = manifest.training["feature_kind"], [n for n in manifest.notes if n != COUNTS_NOTE]
+    if scale and GENERATED_NOTE not in notes:
+        x = scaled(shard.x, kind, notes, from_all)
+    else:
+        x = unscaled(shard.x, kind, notes)
+    task = labelled_task(shard, shard.part.edge_index, x, manifest.training["classes"])
+    return replace(task, notes=tuple(notes))
 
 
 def labelled_task(nodes: Shard | GraphData, edge_index: Any, x: Any, classes: list[int]) -> Task:

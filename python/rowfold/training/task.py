@@ -2,19 +2,22 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from rowfold.io import GraphData
+from rowfold.training.scaling import Matrix, feature_kind, scaled, unscaled
 
 Nodes = NDArray[np.int64]
-Matrix: TypeAlias = "NDArray[np.float32] | sparse.csr_array"
 
-# Word counts fill 1 to 2% of the citation graphs' feature matrices; measurements fill far more.
-_SPARSE_SHARE = 0.1
+GENERATED_NOTE = "no features given: using degrees and random vectors smoothed over the graph"
+# Numbers with more different values, or with fewer nodes for each, are taken for a quantity.
+_MOST_CLASSES = 1000
+_FEW_CLASSES = 50
+_NODES_PER_CLASS = 4
 _STRUCTURAL_WIDTH = 64
 # Without features, Cora and Pubmed validate about 20 points better at 16 hops than at 3.
 _STRUCTURAL_HOPS = 16
@@ -26,7 +29,7 @@ class Task:
     """Everything that training reads, checked. `notes` says what was made up or changed."""
 
     edge_index: NDArray[np.signedinteger[Any]]
-    x: Matrix  # CSR exactly when it is mostly zeros.
+    x: Matrix
     y: NDArray[np.int64]  # Classes from 0, and -1 for no label.
     num_classes: int
     train: Nodes
@@ -35,7 +38,9 @@ class Task:
     notes: tuple[str, ...] = ()
 
 
-def make_task(data: GraphData, seed: int) -> Task:
+def make_task(
+    data: GraphData, seed: int, scale: bool = True, max_classes: int | None = None
+) -> Task:
     """Complete `data` with a split and features if it has none; raise ValueError if unusable."""
     data.require_square("training")
     notes = list(data.notes)
@@ -43,6 +48,7 @@ def make_task(data: GraphData, seed: int) -> Task:
         notes.append("the models do not use the edges' weights")
     rng = np.random.default_rng([seed, 1])  # Not the stream that generates a graph from `seed`.
     y, num_classes = _classes(data.y)
+    _check_classes(data, int((y >= 0).sum()), num_classes, max_classes)
     if data.train_mask is None and data.val_mask is None and data.test_mask is None:
         train, val, test = _random_split(y, rng)
         notes.append("no split given: drew 60/20/20% of the labelled nodes from the seed")
@@ -50,11 +56,9 @@ def make_task(data: GraphData, seed: int) -> Task:
         train, val, test = _given_split(data, y, notes)
     if data.x is None:
         x: Matrix = _structural_features(data, rng)
-        notes.append("no features given: using degrees and random vectors smoothed over the graph")
+        notes.append(GENERATED_NOTE)
     else:
-        x = as_kind(data.x, kind := feature_kind(data.x))
-        if kind == "counts":
-            notes.append("the features look like word counts: each row was scaled to sum to 1")
+        x = (scaled if scale else unscaled)(data.x, feature_kind(data.x), notes)
     return Task(data.edge_index, x, y, num_classes, train, val, test, tuple(notes))
 
 
@@ -77,6 +81,18 @@ def _classes(labels: NDArray[Any] | None) -> tuple[NDArray[np.int64], int]:
     y = np.full(len(labels), -1, np.int64)
     y[known] = codes
     return y, len(classes)
+
+
+def _check_classes(data: GraphData, labelled: int, classes: int, most: int | None) -> None:
+    if most is None:
+        most = max(_FEW_CLASSES, labelled // _NODES_PER_CLASS)
+        most = most if data.class_names is not None else min(most, _MOST_CLASSES)
+    if classes > most:
+        raise ValueError(
+            f"the labels have {classes:,} different values for {labelled:,} nodes, so they look "
+            "like a quantity or ids, and training predicts classes. Group the values, choose "
+            f"another --label-column, or pass --max-classes {classes} if they are classes"
+        )
 
 
 def _random_split(y: NDArray[np.int64], rng: np.random.Generator) -> tuple[Nodes, Nodes, Nodes]:
@@ -105,24 +121,6 @@ def _given_split(
     if seen := len(np.intersect1d(train, test)):
         notes.append(f"{seen} test nodes are also training nodes, which inflates the accuracy")
     return train, val, test
-
-
-def feature_kind(x: Matrix) -> str:
-    """Mostly zeros are "sparse", or "counts" if none is negative. All else is "dense"."""
-    if (x != 0).sum() > _SPARSE_SHARE * x.shape[0] * x.shape[1]:
-        return "dense"
-    return "sparse" if x.min() < 0 else "counts"
-
-
-def as_kind(x: Matrix, kind: str) -> Matrix:
-    """Any of the features' rows, as training reads them."""
-    if kind == "dense":
-        return x if isinstance(x, np.ndarray) else sparse.csr_array(x).toarray()
-    matrix = sparse.csr_array(x, copy=True)
-    matrix.eliminate_zeros()
-    if kind == "counts":
-        matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
-    return matrix
 
 
 def fingerprint(data: GraphData, task: Task, seed: int) -> str:

@@ -17,8 +17,9 @@ WATCHED = ["rowfold", "readers"]
 with atheris.instrument_imports(include=WATCHED, enable_loader_override=False):
     import rowfold.io.counted
     import rowfold.io.edge_list
-    import rowfold.io.limits
     import rowfold.io.node_tables
+
+    import rowfold.io.limits
 
     target, seeds = readers.load(name)
 

@@ -74,14 +74,18 @@ def test_missing_features_are_made_from_the_graph():
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 def test_only_word_counts_are_row_normalised(storage):
-    def prepared(x):
-        return sparse.csr_array(make_task(replace(SMALL, x=storage(x)), 0).x).toarray()
+    def prepared(x, scale=True):
+        return sparse.csr_array(make_task(replace(SMALL, x=storage(x)), 0, scale).x).toarray()
 
     counts = np.random.default_rng(0).poisson(0.03, (400, 50)).astype(np.float32)
     expected = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     np.testing.assert_allclose(prepared(counts), expected, rtol=1e-6)
-    np.testing.assert_array_equal(prepared(-counts), -counts)
-    np.testing.assert_array_equal(prepared(counts + 1), counts + 1)
+    weights = np.random.default_rng(0).random((400, 200), np.float32).clip(0.95) - np.float32(0.95)
+    np.testing.assert_allclose(prepared(weights).sum(axis=1), 1, rtol=1e-5)
+    for other in (-counts, counts + 1, counts * 100):
+        np.testing.assert_allclose(prepared(other).mean(axis=0), 0, atol=1e-6)
+    for other in (-counts, counts + 1):
+        np.testing.assert_array_equal(prepared(other, scale=False), other)
 
 
 def test_sparse_dropout_is_dropout_and_leaves_no_trace():
@@ -206,6 +210,10 @@ def test_rowfolds_result_survives_pygs_failure(write, capsys, monkeypatch, failu
         ("--hidden 0", "hidden must be"),
         ("--dropout 1", "dropout must be"),
         ("--dropout nan", "dropout must be"),
+        ("--lr 0", "lr must be"),
+        ("--lr nan", "lr must be"),
+        ("--lr 1e30", "the loss became"),
+        ("--layers 0", "layers must be"),
         ("--seed -1", "seed must be"),
         ("--device gpu", "device must be"),
         ("--device cuda:99", "not available"),
@@ -231,7 +239,7 @@ def test_bad_options_get_one_line(capsys, arguments, cause):
         ({"train_mask": EVEN}, "test_mask is missing"),
         ({"train_mask": EVEN & False, "test_mask": EVEN}, "train_mask is missing or selects no"),
         ({"train_mask": EVEN, "test_mask": ~EVEN, "y": SMALL.y - 1}, "has no label"),
-        ({"x": np.full((400, 2), 3e38)}, "the loss became"),
+        ({"y": np.arange(400)}, "400 different values for 400 nodes"),
     ],
 )
 def test_unusable_files_get_one_line(write, capsys, changes, cause):

@@ -59,6 +59,9 @@ def test_another_run_s_checkpoint_is_refused_and_kept(run, tmp_path):
     for options, cause in [
         (("--model", "sage"), "model gcn, not sage"),
         (("--hidden", 8), "hidden 16, not 8"),
+        (("--layers", 3), "layers 2, not 3"),
+        (("--lr", 0.1), "lr 0.01, not 0.1"),
+        (("--no-scale",), "scale True, not False"),
         (("--seed", 1), "seed 0, not 1"),
         (("--epochs", 2), "has done 3 epochs, more than the 2"),
     ]:
@@ -93,8 +96,8 @@ def test_a_damaged_or_newer_checkpoint_is_refused(run, tmp_path):
     for damaged in (b"", whole[:-100], flipped):
         path.write_bytes(damaged)
         assert f"{path}: not a training checkpoint, or one that is" in error_of("train", *run)
-    torch.save(content | {"version": 2}, path)
-    assert "version 2, but this release of rowfold reads 1" in error_of("train", *run)
+    torch.save(content | {"version": 3}, path)
+    assert "version 3, but this release of rowfold reads 1" in error_of("train", *run)
     del content["optimizer"]
     torch.save(content, path)
     assert "has no optimizer" in error_of("train", *run)
@@ -151,6 +154,35 @@ def test_version_1_stays_readable(tmp_path):
     assert report["losses"] == pytest.approx(unbroken, rel=1e-5)
 
 
+def tables(folder):
+    """The stored run's files. Version 1 read `size` and `train_mask`, and took -1 for no label."""
+    (folder / "edges.txt").write_text("".join(f"{i} {(i + 1) % 12}\n" for i in range(12)))
+    rows = [
+        f"{i},{3 * i},{'red' if i < 5 else 'blue'},{i}%,{i % 2},{i % 3 - 1}\n" for i in range(12)
+    ]
+    (folder / "nodes.csv").write_text("id,size,colour,share,train_mask,label\n" + "".join(rows))
+    nodes = folder / "nodes.csv"
+    return folder / "edges.txt", "--features", nodes, "--labels", nodes, "--dropout", 0
+
+
+def test_version_1_goes_on_with_the_features_that_it_had(tmp_path):
+    shutil.copy(DATA / "training_v1_tables.pt", tmp_path / "checkpoint.pt")
+    unbroken = [2.194984, 1.727042, 1.276756, 0.873201, 0.644646]
+    for done, epochs in ((2, 3), (3, 5)):  # The second time, from what the first has saved.
+        report = alone(*tables(tmp_path), "--epochs", epochs, "--checkpoint", tmp_path)
+        assert (report["resumed_from"], report["graph"]["features"]) == (done, 2)
+        assert report["losses"] == pytest.approx(unbroken[:epochs], rel=1e-5)
+
+
+def test_version_2_stays_readable(tmp_path):
+    shutil.copy(DATA / "training_v2.pt", tmp_path / "checkpoint.pt")
+    report = alone(*ring(tmp_path), "--epochs", 5, "--checkpoint", tmp_path)
+    assert report["resumed_from"] == 2
+    assert report["losses"] == pytest.approx(
+        alone(*ring(tmp_path), "--epochs", 5)["losses"], rel=1e-5
+    )
+
+
 def layout(value):
     if isinstance(value, dict):  # The optimizer's options vary with torch's release.
         return {key: layout(item) for key, item in value.items() if key != "param_groups"}
@@ -159,10 +191,11 @@ def layout(value):
     return (value.dtype, value.dim()) if isinstance(value, torch.Tensor) else type(value)
 
 
-def test_what_is_written_is_still_version_1(tmp_path):
+def test_what_is_written_is_still_version_2(tmp_path):
     alone(*ring(tmp_path), "--epochs", 2, "--checkpoint", tmp_path)
     written, stored = (
-        torch.load(p, weights_only=True) for p in (tmp_path / "checkpoint.pt", SAMPLE)
+        torch.load(p, weights_only=True)
+        for p in (tmp_path / "checkpoint.pt", DATA / "training_v2.pt")
     )
     assert layout(written) == layout(stored)
     for key in ("format", "version", "settings", "stopping"):

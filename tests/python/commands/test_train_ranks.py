@@ -114,6 +114,17 @@ def test_what_is_decided_on_the_whole_graph_holds_on_every_rank(tmp_path):
         assert (float(ours.pop("probability")), ours) == (wanted, theirs)
 
 
+def test_ranks_scale_and_score_as_one_process_does(tmp_path):
+    """The ranks' own nodes differ in their amounts, and in their classes."""
+    amounts = np.exp(NODES[:, None] / 10, dtype=np.float32)
+    changes = {"x": np.hstack([SMALL.x, amounts]), "y": (NODES % 10 < NODES / 50).astype(int)}
+    report = trained(3, lopsided(tmp_path, replace(SMALL, **changes)), *EXACT, "--layers", 3)
+    expected = alone(saved(tmp_path, **changes), *EXACT, "--layers", 3)
+    assert_same_run(report, expected)
+    for key in ("majority_accuracy", "test_macro_f1", "test_auc"):
+        assert report[key] == pytest.approx(expected[key], abs=0.02), key
+
+
 def test_shards_of_the_partition_command(tmp_path):
     path, shards = saved(tmp_path, x=None), tmp_path / "shards"
     expected = alone(path, *EXACT, "--seed", 5)

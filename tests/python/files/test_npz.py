@@ -76,17 +76,20 @@ def test_edges_only_reads_nothing_else(write):
         ({"y": np.array([None] * 4)}, "y holds pickled objects"),
         ({"val_mask": [True]}, "val_mask must have shape"),
         ({"val_mask": [0, 1, 2, 3]}, "val_mask must hold only"),
-        ({"format_version": 2}, "format_version is 2"),
+        ({"format_version": 3}, "format_version is 3"),
         ({"num_nodes": 2**40}, "too many"),
         ({"format_version": np.empty((2**40, 0), int)}, "format_version must be one integer"),
         ({"order": np.uint64([0, 1, 2, 2**63])}, f"order holds {2**63}, which is too large"),
-        ({"node_ids": np.uint32([1, 2, 3, 2**31]).view("U1")}, "text that is not Unicode"),
-        ({"edge_index": None, "format": ["csr", "coo"]}, "format must be one value"),
+        ({"node_ids": np.uint32([1, 2, 3, 2**31]).view("U1")}, "node_ids is cut off or damaged"),
+        ({"edge_index": None, "format": "csr"}, "no array named shape"),
         (
             {"edge_index": None, "format": "coo", "shape": [2, 2], "data": [1], "coords": 0},
-            "coords must have shape",
+            "coords does not have the shape",
         ),
-        (CSR | {"x_data": [3e38] * 4, "x_indices": [0] * 4}, "whose sum is infinite"),
+        (
+            CSR | {"x_data": [3e38] * 4, "x_indices": [0] * 4},
+            "repeated entries holds NaN or infinite",
+        ),
         ({"edge_weight": [1, 2]}, "edge_weight must have shape"),
         ({"node_ids": [5, 6, 7, 7]}, "4 different ids"),
         ({"node_ids": np.array([None] * 4)}, "node_ids holds pickled objects"),
@@ -95,10 +98,10 @@ def test_edges_only_reads_nothing_else(write):
         ({"sides": [4, 2]}, "edge_index holds the id 2"),
         ({"format_version": 1, "y": [0, 1, 2, 0], "class_names": ["a", "b"]}, "y holds the id 2"),
         (CSR | {"x_indices": None}, "no array named x_indices"),
-        (CSR | {"x_indices": [0, 1, 0]}, "one length"),
+        (CSR | {"x_indices": [0, 1, 0]}, "x_indices.* the same size"),
         (CSR | {"x_indices": [0, 1, 0, 2]}, "x_indices holds the id 2"),
-        (CSR | {"x_indptr": [0, 2, 1, 2, 4]}, "x_indptr must rise"),
-        (CSR | {"x_indptr": [0, 4]}, "x_indptr must have shape"),
+        (CSR | {"x_indptr": [0, 2, 1, 2, 4]}, "x_indptr.* must rise"),
+        (CSR | {"x_indptr": [0, 4]}, "x_indptr.* size 2 should be 5"),
         (CSR | {"x_shape": [5, 2]}, "x_shape must be"),
         (CSR | {"x_data": [1, 2, np.inf, 4]}, "x_data holds NaN or infinite"),
     ],
@@ -142,6 +145,11 @@ FULL = GraphData(
     class_names=np.array(["no", "yes"]),
     order=np.array([2, 0, 3, 1]),
 )
+LONG_NAMES = replace(
+    FULL,
+    ids=np.array(["007", "Zoë", "a" * 200, "b"], object),
+    class_names=np.array(["no", "yes\n" * 50], object),
+)
 
 
 def assert_same(found, expected):
@@ -161,6 +169,17 @@ def test_what_is_written_is_read_back_under_any_name(tmp_path, data):
 
 def test_a_saved_file_of_version_1_still_reads():
     assert_same(read_graph(DATA / "graph_v1.npz"), FULL)
+
+
+def test_a_saved_file_of_version_2_still_reads():
+    assert_same(read_graph(DATA / "graph_v2.npz"), LONG_NAMES)
+
+
+def test_version_2_is_written_only_where_it_is_needed(tmp_path):
+    for data, version in ((FULL, 1), (LONG_NAMES, 2)):
+        write_npz(tmp_path / "graph.npz", data)
+        assert np.load(tmp_path / "graph.npz")["format_version"] == version
+        assert_same(read_graph(tmp_path / "graph.npz"), data)
 
 
 def test_permuting_moves_everything_about_a_node_with_it():

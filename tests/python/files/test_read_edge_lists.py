@@ -7,6 +7,7 @@ import lzma
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +16,6 @@ import pytest
 from graph_files import edges_of, read_fixture, save_fixture  # noqa: F401
 
 import rowfold as rf
-from rowfold.io import edge_columns
-from rowfold.io.table import plain_name
 
 CLEAN = "source,target,weight\n10,7,0.5\n7,3000,2\n3000,10,-1.25\n"
 BODY = CLEAN.partition("\n")[2]
@@ -43,7 +42,8 @@ SAME = {
     **{f"decimal commas, {s!r}, no header": european(BODY, s) for s in "\t;| "},
     "quoted decimal commas": '10,7,"0,5"\n7,3000,2\n3000,10,"-1,25"\n',
     "all quoted": table('"{}","{}","{}"', '"source","target","weight"'),
-    **{code: CLEAN.encode(code) for code in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+    **{code: CLEAN.encode(code) for code in ("utf-8-sig", "utf-16", "utf-32")},
+    "utf-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
     **{f"line ends {end!r}": CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n")},
     "no last line end": CLEAN.strip(),
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
@@ -138,7 +138,18 @@ def test_names(read, content):
         ("1,2,5,1700000000\n", [(1, 2, 5)]),
         ("from,to,source\n1,2,3\n", [(1, 2)]),
         ("0 1 {}\n", [(0, 1)]),
-        ("0,1\n5,6\n", [(0, 1), (5, 6)]),
+        ("0 1\n5 6\n", [(0, 1), (5, 6)]),
+        ("0,1\n", [(0, 1)]),
+        ("0,1\n1,2\n2,1\n1,0\n", [(0, 1), (1, 2), (2, 1), (1, 0)]),
+        ("0,1\n1,2\n2,1\n", [(1, 2), (2, 1)]),
+        ("0,1,2\n0,2,1.0\n", [(0, 2, 1)]),
+        ("1,2,3\n2,3,4\n3,1,5\n", [(1, 2, 3), (2, 3, 4), (3, 1, 5)]),
+        ("0,Al,Bo\n1,Bo,Cy\n", [("Al", "Bo"), ("Bo", "Cy")]),
+        ("Al\tknows\tBo\nBo\tknows\tAl\n", [("Al", "Bo"), ("Bo", "Al")]),
+        ('"V1" "V2"\n"1" 5 6\n"2" 6 7\n', [(5, 6), (6, 7)]),
+        ('from,to\n"a, b", "c"\nc, "a, b"\n', [("a, b", "c"), ("c", "a, b")]),
+        ('"a  b"   c\n', [("a  b", "c")]),
+        ("1;2;5 %\n2;1;€ 7\n", [(1, 2, np.float32(0.05)), (2, 1, 7)]),
         ("from,to\nsource,a\nsource,target\n", [("source", "a"), ("source", "target")]),
         ("from,to\n(a),b:\nb:,(a)\n", [("(a)", "b:"), ("b:", "(a)")]),
         ('1,2,"1,234.5"\n', [(1, 2, 1234.5)]),
@@ -170,7 +181,6 @@ LONG = "".join(f"{i} {i + 1}\n" for i in range(1, 30))
         ("a,b;c\nb,a;c\n", "line 1: either ';' or ','"),
         ("# c\n\n1 2\n3\n4 5\n", "line 4: expected 2 cells, got 1"),
         ("1 2\n2 3\n3 4 5\n", "line 3: expected 2 cells, got 3"),
-        ('"V1" "V2"\n"1" 5 6\n"2" 6 7\n', "line 2: expected 2 cells, got 3"),
         ("from to\n9 5 6\n3 6 7\n", "line 2: expected 2 cells, got 3"),
         ("1\n1 2\n2 3\n", "line 1: expected 2 cells"),
         ("Al\nAl,Bo\nBo,Cy\n", "line 1: an id is missing"),
@@ -185,11 +195,15 @@ LONG = "".join(f"{i} {i + 1}\n" for i in range(1, 30))
         ("1,9007199254740993.0\n", "line 1: .*lost digits"),
         ("from,to\na,b\n#python,#numpy\n", "line 3: '#python' could start a comment"),
         ("1,2,1\n2,3\n3,4,1\n", "line 2: the weight is missing"),
-        ("1,2,nan\n", "line 1: the weight must be finite"),
+        ("1,2,nan\n", "line 1: the weight is missing"),
         ("1,2,1e99\n", "line 1: the weight must be finite"),
-        ("Al\tknows\tBo\nBo\tknows\tAl\n", "line 1: the weight must be a number.*--no-weights"),
+        ("Al\tBo\tred\nBo\tAl\tblue\n", "line 1: the weight must be a number.*--no-weights"),
+        ("12\t_hypernym\t34\n", "line 1: .*relation: if so, pass --source 1 --target 3"),
+        ("0,10,7\n1,7,3\n2,3,10\n", "line 1: .*number the rows: if so, pass --source 2 --target 3"),
+        ("user,item\n1,1\n2,1\n", "line 1: 'user' and 'item' share numbers.*--bipartite"),
+        ("0,1\n5,6\n", "line 1: .*pass --header or --no-header"),
         ("source,target,weight\n1,2,0,5\n", "line 2: expected 3 cells, got 4.*decimal comma"),
-        ("1,2,0,5\n2,3,1,25\n3,1,2\n", "line 1: 0,5 could be two columns"),
+        ("1,2,0,5\n2,3,1,25\n3,1,2\n", "line 1: '5' could be a weight's decimals"),
         ("1\t2\t1,234\n", "line 1: '1,234' could have a decimal mark or a thousands mark"),
         ("1;2;7\n2;1;1.234\n", "line 2: '1.234' could have"),
         ("1;2;0,5\n2;1;0.5\n", "line 2: .*but the decimal mark is ','"),
@@ -202,19 +216,18 @@ LONG = "".join(f"{i} {i + 1}\n" for i in range(1, 30))
         ("3 3 3\n1 2 1\n2 3 1\n3 1 1\n", "line 1: .*counts of nodes and edges"),
         ("0,1,1\n1,0,0\n1,0,0\n", "line 1: .*a dense matrix"),
         ("0 1 2 3 4\n1 2 3 4 0\n", "line 1: .*a row of sources"),
-        ("0,1\n" + "5,6\n" * 10, "line 1: .*the numbers of the columns"),
-        ("0,1,2\n" + "0,2,1.0\n" * 10, "line 1: .*the numbers of the columns"),
         ("(1, 2)\n(2, 3)\n", r"line 1: .*punctuation, as in '\(1'"),
         ("1,2;\n2,3;\n", "line 1: .*punctuation, as in '2;'"),
         ("1: 2\n2: 3\n", "line 1: .*punctuation, as in '1:'"),
-        ("1 -> 2\n2 -> 3\n", "line 1: .*punctuation, as in '->'"),
-        ("|from|to|\n|---|---|\n|a|b|\n", "line 2: this is a rule"),
-        ("from,to\na,b\nTo,From\nc,b\n", "line 3: 'To From' looks like another header"),
+        ("1 -> 2\n2 -> 3\n", "line 1: .*--source 1 --target 3"),
+        ("|from|to|\n|---|---|\n|a|b|\n", "line 2: '---' looks like a rule"),
+        ("from,to\na,b\nTo,From\nc,b\n", "line 3: 'To' looks like another header"),
         ("from,to\na,b\nTotal,1\n", "line 3: 'Total' looks like a summary"),
-        ("1;2;5 %\n", "line 1: the weight must be a number, got '5 %'"),
+        ('from,to,note\n1,2,"a\nb"\n\n3,4,5,6\n', "line 5: expected 3 cells, got 4"),
+        ('from,to,note\n1,2,"a\n3,4,b\n', "line 2: a quote is misplaced or never closed"),
+        (CLEAN.encode("utf-16-be"), "line 1: a zero byte.*--encoding"),
         (b"1 2\n\0\0\0\0", "line 2: a zero byte"),
-        ("é a\né é".encode()[:-1], "line 2: cut off"),
-        (CLEAN.encode("utf-16")[:-1], "line 4: cut off"),
+        (CLEAN.encode("utf-16")[:-1], "line 1: a zero byte: cut off"),
         (pickle.dumps(EDGES), "pickles are never loaded"),
         ('{"nodes": [1, 2]}', "JSON"),
     ],
@@ -245,6 +258,11 @@ def test_a_stream_cut_off_anywhere_is_refused(read, module):
         ("from,to\nAl,Bo\n", {"header": False}, [("from", "to"), ("Al", "Bo")]),
         ("1 -> 2\n", {"source": 1, "target": 3}, [(1, 2)]),
         ("1,2;\n", {"text_ids": True}, [("1", "2;")]),
+        ("0,1\n5,6\n", {"header": False}, [(0, 1), (5, 6)]),
+        ("user,item\n1,1\n2,1\n", {"bipartite": False}, [(1, 1), (2, 1)]),
+        ("user,item\n1,1\n", {"bipartite": True}, [("user:1", "item:1")]),
+        (CLEAN.encode("utf-16-be"), {"encoding": "utf-16-be"}, EDGES),
+        ("from,to\nя,ю\n".encode("cp1251"), {"encoding": "cp1251"}, [("я", "ю")]),
         ("1:2\n", {"separator": ":"}, [(1, 2)]),
         ("1\t2\t1,250\n", {"decimal": ",", "separator": "tab"}, [(1, 2, 1.25)]),
         ("1\t2\t1,250\n", {"decimal": "."}, [(1, 2, 1250)]),
@@ -272,6 +290,7 @@ def test_options_settle_what_the_file_does_not(read, content, options, edges):
         ({"weight": 3, "weighted": False}, "turned off"),
         ({"separator": "::"}, "separator must be"),
         ({"decimal": ";"}, "decimal must be"),
+        ({"encoding": "morse"}, "encoding must be"),
         ({"format": "gml"}, "format must be"),
         ({"format": "metis", "header": False}, "--header does not apply"),
     ],
@@ -288,12 +307,12 @@ def test_bad_options(read, options, cause):
         (CLEAN.strip(), "no line end"),
         ("from,to,km\n1,2,3\n", "not used: 'km'"),
         ("1 2 1700000000\n", "looks like times"),
-        ("user,item\n1,1\n", "an id in both is one node"),
+        ("who,whom\n1,2\n", "edges run from 'who' to 'whom'"),
+        ("from,to\nZoë,Al\n".encode("cp1252"), "read as windows-1252"),
         ("from,to\nAl,al\n", "such as 'Al' and 'al'"),
         ("from,to\nAl B,\uff21l\u00a0B.\n", "look alike"),
         ("% sym unweighted\n1 2\n", "--both-directions"),
         ("Source,Target,Type\n1,2,Undirected\n", "--both-directions"),
-        ("".join(f"{i},5,6\n" for i in range(10)), "if it numbers the rows"),
         ("# Nodes: 5 Edges: 1\n1 2\n", "declares 5 nodes"),
     ],
 )
@@ -312,8 +331,7 @@ def test_a_bipartite_konect_file_keeps_its_sides_apart(read):
 
 @pytest.mark.parametrize("pattern", ["{} {}", "n{},n{}", '"n,{}","n,{}"'])
 def test_edges_and_line_numbers_survive_many_blocks(read, monkeypatch, pattern):
-    monkeypatch.setattr("rowfold.io.rows._BLOCK_BYTES", 500)
-    monkeypatch.setattr("rowfold.io.rows._BATCH_ROWS", 70)
+    monkeypatch.setattr("rowfold.io.tables.delimited._BLOCK_BYTES", 500)
     pairs = (np.random.default_rng(0).integers(50, size=(400, 2)) * 10**9).tolist()
     content = "".join(f"{pattern.format(*pair)}\n\n# comment\n" for pair in pairs)
     found = [[int(str(end).lstrip("n,")) for end in edge] for edge in edges_of(read(content))]
@@ -329,7 +347,7 @@ def test_a_row_of_quoted_punctuation_is_not_blank(read, cell, name):
 
 
 def test_a_code_in_a_late_block_makes_every_id_a_name(read, monkeypatch):
-    monkeypatch.setattr("rowfold.io.rows._BLOCK_BYTES", 50)
+    monkeypatch.setattr("rowfold.io.tables.delimited._BLOCK_BYTES", 50)
     assert edges_of(read(LONG * 3 + "07 7\n"))[-2:] == [("29", "30"), ("07", "7")]
 
 
@@ -354,7 +372,7 @@ def test_parquet(read):
         (parquet(src=np.float32([2**24]), dst=[1]), "row 1: .*float32 holds exactly"),
         (parquet(src=[[1]], dst=[[2]]), "not numbers or text"),
         (parquet(src=[1], zzz=[2]).replace(b"zzz", b"z\xffz"), "cut off or damaged"),
-        (parquet(src=pa.array([b"\xff"]).view(pa.string()), dst=["a"]), "a damaged column"),
+        (parquet(src=pa.array([b"\xff"]).view(pa.string()), dst=["a"]), "cut off or damaged"),
     ]:
         with pytest.raises(ValueError, match=cause):
             read(content)
@@ -370,10 +388,19 @@ def test_a_chosen_column_may_turn_out_to_be_empty(read):
         read(",3,4\n", source=2, target=1)
 
 
-def test_searches_that_would_be_quadratic_in_a_vast_header_are_cut_short():
-    assert plain_name("length (km)") == "length"
-    assert plain_name("a" * 1000 + " (km)").endswith("km")
-    assert 1 < len(edge_columns._pairs(["src", "dst"] * 100, edge_columns._USUAL)) <= 4
+def test_one_long_id_does_not_multiply_the_memory(read, tmp_path):
+    long = "x" * 100_000
+    content = f"src,dst\n{long},b\n" + "".join(f"a{i},b\n" for i in range(10_000))
+    tracemalloc.start()  # NumPy reports its arrays to it. Padded, the ids would take 4 GB.
+    try:
+        rf.io.write_npz(tmp_path / "graph.npz", data := read(content))
+        again = rf.read_graph(tmp_path / "graph.npz")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert edges_of(data)[:2] == [(long, "b"), ("a0", "b")]
+    assert edges_of(again) == edges_of(data)
+    assert peak < 100e6
 
 
 def test_a_first_edge_from_0_to_1_is_an_edge(read):

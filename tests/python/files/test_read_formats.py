@@ -44,7 +44,7 @@ def test_scipys_archives(tmp_path, layout):
 def test_a_malformed_scipy_archive(tmp_path, changes):
     arrays = {"data": [1, 1], "indices": [0, 1], "indptr": [0, 1, 2], "shape": [2, 2]}
     np.savez(tmp_path / "a.npz", format="csr", **arrays | changes)
-    with pytest.raises(ValueError, match=r"not a valid csr matrix|too many"):
+    with pytest.raises(ValueError, match=r"the matrix is cut off or damaged|too many"):
         rf.read_graph(tmp_path / "a.npz")
 
 
@@ -52,7 +52,7 @@ def test_a_malformed_scipy_archive(tmp_path, changes):
     ("name", "content", "nodes", "edges"),
     [
         ("a.txt", MTX + "PATTERN symmetric\n%\n\n3 3 2\n1 2\n1 1\n", 3, [(2, 1), (1, 1), (1, 2)]),
-        ("a.txt", MTX[1:] + "real general\r\n2 2 1\r\n1.0 2 0,5\r\n", 2, [(2, 1, 0.5)]),
+        ("a.txt", MTX[1:] + "real general\r\n2 2 1\r\n1 2 0.5\r\n", 2, [(2, 1, 0.5)]),
         ("a.mtx", MTX + "real general\n2 2 0\n", 2, []),
         ("a.graph", "% c\n\n4 1\n\n3\n% c\n2\n\n\n", 4, [(2, 3), (3, 2)]),
         ("a.graph", "3 1\n2\n1\n", 3, [(1, 2), (2, 1)]),
@@ -64,6 +64,7 @@ def test_a_malformed_scipy_archive(tmp_path, changes):
         ("a.graph.gz", gzip.compress(b"2 1\n2\n1\n"), 2, [(1, 2), (2, 1)]),
         ("a.txt", 'c 5" x\np sp 3 2\na 1 2 4\nc\na 1 2 5\n', 3, [(1, 2, 4), (1, 2, 5)]),
         ("a.col", "p edge 3 1\nn 1 5\ne 3 1\n", 3, [(3, 1)]),
+        ("a.adjlist", '"a b" c\nc\n', 2, [("a b", "c")]),
         ("a.adjlist", "# c\n5 7 9\n8\n7 5\n", 4, [(5, 7), (5, 9), (7, 5)]),
     ],
 )
@@ -78,20 +79,28 @@ def test_small_files(read, name, content, nodes, edges):
         ("a.mtx", "2 2 1\n1 2\n", "line 1: expected '%%MatrixMarket"),
         ("a.mtx", "%%MatrixMarket matrix array real general\n1 1\n1\n", "line 1: .*got .*array"),
         ("a.mtx", MTX + "complex general\n1 1 1\n1 1 1 1\n", "line 1: complex"),
-        ("a.mtx", MTX + "real general\n", "ends first"),
+        ("a.mtx", MTX + "real general\n", "only comments"),
         ("a.mtx", MTX + "real general\n2 2 2\n1 1 1\n", "line 3: .*cut off.*declares 2 entries"),
         ("a.mtx", MTX + "real general\n2 2 2\n1 1 1\n2 2", "line 4: .*cut off"),
         ("a.mtx", MTX + "real general\n2 2 1\n1 1 1\n2 2 1\n", "line 4: .*too long"),
         ("a.mtx", MTX + f"real general\n2 2 {10**17}\n1 1 1\n", "cut off"),
         ("a.mtx", MTX + f"real general\n2 {10**17} 1\n1 1 1\n", "too many"),
-        ("a.mtx", MTX + "pattern general\n2 2 1\n0 1\n", "line 3: node '0' is not from 1 to 2"),
-        ("a.mtx", MTX + "pattern general\n2 3 1\n3 1\n", "line 3: node '3' is not from 1 to 2"),
-        ("a.mtx", MTX + "pattern general\n2 2 1\n1.5 1\n", "line 3: .*whole number"),
-        ("a.mtx", MTX + "pattern general\n2 2 1\n1 1 5\n", "line 3: a pattern entry has 2 cells"),
+        ("a.mtx", MTX + "pattern general\n2 2 1\n0 1\n", "line 3: row index out of bounds"),
+        ("a.mtx", MTX + "pattern general\n2 3 1\n3 1\n", "line 3: row index out of bounds"),
+        ("a.mtx", MTX + "real general\n2 2 1\n1 2 0,5\n", "line 3: expected a real entry"),
+        ("a.mtx", MTX + "real general\n2 2 1\n1 1.5 3\n", "line 3: expected a real entry"),
+        ("a.mtx", MTX + "integer general\n2 2 1\n1 1 1.5\n", "line 3: expected a.* integer entry"),
+        (
+            "a.mtx",
+            MTX + "real general\n2 2 1\n% c\n1 1 1e99\n",
+            "line 4: the weight must be finite",
+        ),
+        ("a.mtx", MTX + "pattern general\n2 2 1\n1.5 1\n", "line 3: expected a pattern entry"),
+        ("a.mtx", MTX + "pattern general\n2 2 1\n1 1 5\n", "line 3: expected a pattern entry"),
         ("a.mtx", MTX + "pattern symmetric\n2 3 0\n", "line 2: .*square"),
         ("a.mtx", MTX + "pattern symmetric\n2 2 2\n1 2\n2 1\n", "line 3: .*mirror image"),
         ("a.graph", "3 2\n2\n1 3\n", "line 3: .*cut off"),
-        ("a.graph", "3 1\n3\n2\n", "line 2: node 1 lists 3, which does not list it back"),
+        ("a.graph", "3 1\n3\n2\n", "line 2: node '3' does not list this line's node back"),
         ("a.graph", "2 1\n\n2\n1\n", "line 4: more lines than the 2 nodes"),
         ("a.graph", "2 1\n1\n0\n", "line 3: node '0' is not from 1 to 2"),
         ("a.graph", "2 1 1\n2 5\n1\n", "line 3: format 001"),
@@ -103,7 +112,7 @@ def test_small_files(read, name, content, nodes, edges):
         ("a.gr", "p sp 2 2\na 1 2 3\n", "line 2: .*cut off"),
         ("a.gr", "p sp 2 2\na 1 2 3\na 2 1", "line 3: .*cut off"),
         ("a.gr", "p sp 2 1\na 1 3 3\n", "line 2: node '3'"),
-        ("a.gr", "p sp 2 1\nv 1 2 3\n", "line 2: a line must start with"),
+        ("a.gr", "p sp 2 1\nv 1 2 3\n", "line 2: expected a, e or n"),
         ("a.adjlist", "1: 2 3\n", "line 1: expected ids between spaces"),
     ],
 )

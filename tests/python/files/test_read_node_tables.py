@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from graph_files import read_fixture, save_fixture  # noqa: F401
 
+import rowfold as rf
 from rowfold._generate import generate_graph
 from rowfold.cli import main
 
@@ -62,12 +63,80 @@ def test_a_node_that_only_the_features_have_is_isolated(load):
         (NAMES, "person,team\nAl,x\nCy,y\n", [0, -1, 1]),
         (NAMES, "Di,x\nAl,x\nCy,y\n", [0, -1, 1, 0]),
         (NUMBERS, "0,1\n10,b\n7,a\n", [0, 1, -1]),
-        (NUMBERS, "0,1\n10,0\n7,1\n", [1, 0, -1, 1]),
+        (NUMBERS, "0,1\n10,0\n7,1\n", [1, 0, -1]),
+        ("0 1\n1 2\n", "0,1\n1,0\n2,1\n", [1, 0, 1]),
+        ("0 1\n1 2\n", "0,1\n1,0\n0,2\n", [2, 0, -1]),
+        (NUMBERS, "7,0\n10,-1\n30,2\n", [0, -1, 2]),
         ("007 7\n", "7,1\n007,0\n", [0, 1]),
     ],
 )
 def test_labels_find_their_nodes(load, edges, labels, y):
     assert load(edges, labels=labels).y.tolist() == y
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "names"),
+    [
+        ("7,-1\n10,1\n30,-1\n", {}, ["-1", "1", "-1"]),
+        ("7,-1\n10,0\n30,1\n", {"negative_labels": "classes"}, ["-1", "0", "1"]),
+        ("7,True\n10,False\n30,True\n", {}, ["True", "False", "True"]),
+    ],
+)
+def test_classes_keep_their_names(load, labels, options, names):
+    data = load(NUMBERS, labels=labels, **options)
+    assert data.class_names[data.y].tolist() == names
+
+
+def test_a_negative_label_may_be_said_to_be_missing(load):
+    data = load(NUMBERS, labels="7,-1\n10,0\n30,1\n", negative_labels="missing")
+    assert (data.y.tolist(), data.class_names) == ([-1, 0, 1], None)
+
+
+def test_labels_for_one_kind_of_node(load):
+    data = load("user,movie\n1,1\n2,1\n", labels="movie,genre\n1,drama\n", bipartite=True)
+    assert (data.node_ids.tolist(), data.y.tolist()) == (
+        ["user:1", "user:2", "movie:1"],
+        [-1, -1, 0],
+    )
+
+
+def test_decorated_numbers_are_numbers(load):
+    features = 'id,a,b,c\n7,12 300,5%,"$1,200.50"\n10,1 234 567,12.5%,($3)\n30,45,100%,$0\n'
+    expected = [[12300, 0.05, 1200.5], [1234567, 0.125, -3], [45, 1, 0]]
+    np.testing.assert_array_equal(load(NUMBERS, features).x, np.float32(expected))
+
+
+def test_all_columns_as_features(load):
+    features = (
+        "id,size,colour,day,note\n1,1,red,1970-01-02,a\n2,,blue,1970-01-03,b\n"
+        "3,9,red,,c\n4,2,blue,1970-01-04,d\n5,NA,,1970-01-01,e\n"
+    )
+    data = load("1 2\n3 4\n", features, feature_columns="all")
+    assert data.x[:, :3].tolist() == [[1, 0, 1], [2, 1, 0], [9, 0, 1], [2, 1, 0], [2, 0, 0]]
+    assert (data.x[:, 3:] / 86400).tolist() == [[1], [2], [1.5], [3], [0]]
+    for note in ("imputed 3 missing values", "1 missing values are in none", "features: 'note'"):
+        assert note in " ".join(data.notes)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "parts"),
+    [
+        (
+            "train_mask,val_mask,test_mask True,False,False False,False,True False,True,False",
+            [0, 2, 1],
+        ),
+        ("is_train 1 0 1", [0, 2, 0]),
+    ],
+)
+def test_flags_are_the_split_and_not_features(read, save, flags, parts, is_shared):
+    rows = zip(["id,a,label", "7,4,0", "10,5,1", "30,6,0"], flags.split(), strict=True)
+    nodes = save("".join(f"{row},{cells}\n" for row, cells in rows), "nodes.csv")
+    labels = nodes if is_shared else save("7,0\n10,1\n30,0\n", "labels.csv")
+    data = read(NUMBERS, features=nodes, labels=labels)
+    assert data.x.tolist() == [[4], [5], [6]]
+    masks = np.stack([data.train_mask, data.val_mask, data.test_mask])
+    np.testing.assert_array_equal(masks, np.eye(3, dtype=bool)[parts].T)
 
 
 def test_a_split_column(load):
@@ -87,7 +156,8 @@ def test_one_table_for_both_keeps_the_label_out_of_the_features(read, save, head
 
 def test_labels_among_separate_features_are_left_out_or_noted(load):
     tables = "id,a,topic\n7,5,0\n10,6,1\n30,7,0\n", "id,topic\n7,0\n10,1\n"
-    assert "feature 2 equals the labels" in " ".join(load(NUMBERS, *tables).notes)
+    assert "'topic' gives the labels away" in " ".join(load(NUMBERS, *tables).notes)
+    assert load(NUMBERS, *tables, feature_columns="all").x.tolist() == [[5], [6], [7]]
     assert load(NUMBERS, *tables, label_column="topic").x.tolist() == [[5], [6], [7]]
 
 
@@ -123,6 +193,10 @@ def test_parquet_tables(read, tmp_path):
         (NUMBERS, None, "0,0\n1,1\n", "line 1: the id '0' is not a node"),
         (NUMBERS, None, "7,0.5\n10,1\n", "line 1: a label must be a name or a whole number"),
         (NUMBERS, None, "".join(f"{i},1\n" for i in range(12)) + "30,l\n", "line 13: the label"),
+        (NUMBERS, None, "7,-1\n10,0\n30,1\n", "line 1: '-1' could be a class.*--negative-labels"),
+        ("0 1\n1 2\n", None, "0,1\n2,0\n", "line 1: .*--table-header or --no-table-header"),
+        ("0 1\n1 2\n", None, '"","x"\n"1",0\n"2",1\n"3",1\n', "line 4: the id '3' is not a node"),
+        (NUMBERS, None, "id,y,train_mask\n7,0,maybe\n", "line 2: train_mask must be true or false"),
         (NUMBERS, None, "id,a,b\n7,0,1\n", "--label-column"),
         (NUMBERS, None, "id,y,split\n7,0,tset\n", "line 2: the split must be"),
         ("007 010\n010 a\n", None, "a,0\n7,1\n", "line 2: the edges spell the id '7' with other"),
@@ -135,7 +209,7 @@ def test_tables_that_do_not_fit(load, edges, features, labels, cause):
         load(edges, features, labels)
 
 
-RISKY = ["=1+1", "@a", "-x", "007", "1e5", "1/2", "MARCH1", "2024-01-02", "TRUE", "'q"]
+RISKY = ["=1+1", "@a", "-x", "007", "1e5", "1/2", "MARCH1", "2024-01-02", "TRUE", "'q", "#a"]
 SAFE = ["Zoë", 'a,"b"', "3M", "marble"]
 
 
@@ -160,8 +234,8 @@ def train(tmp_path, monkeypatch):
         with open(name, "w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(rows)
     command = (
-        "train edges.csv --source a --target b --both-directions --features x.csv --labels y.csv "
-        "--model sage --epochs 30 --json --predictions"
+        "train edges.csv --source a --target b --text-ids --both-directions --features x.csv "
+        "--labels y.csv --model sage --epochs 30 --json --predictions"
     )
     return lambda output: (main([*command.split(), output]), truth)
 
@@ -182,6 +256,19 @@ def test_text_stays_text_in_a_spreadsheet(train):
         header, *rows = csv.reader(file)
     assert header == ["\ufeffnode", "prediction", "probability", "label", "split"]
     assert {row[0] for row in rows} >= {*(f"'{name}" for name in RISKY), *SAFE}
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out.parquet"])
+def test_predictions_read_back_as_labels(train, output):
+    assert train(output)[0] == 0
+    options = {"source": "a", "target": "b", "text_ids": True}
+    given, back = (rf.read_graph("edges.csv", labels=name, **options) for name in ("y.csv", output))
+    np.testing.assert_array_equal(back.node_ids, given.node_ids)
+    assert (back.y.tolist(), back.class_names.tolist()) == (
+        given.y.tolist(),
+        given.class_names.tolist(),
+    )
+    assert [mask.sum() for mask in (back.train_mask, back.val_mask, back.test_mask)] == [90, 30, 30]
 
 
 def test_a_failed_run_writes_nothing(train, tmp_path, capsys, monkeypatch):

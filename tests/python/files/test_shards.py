@@ -219,7 +219,7 @@ def test_a_damaged_shard_is_refused_by_name(shards):
     for change, cause in [
         ({"rank": 2}, "it is another rank's"),
         ({"token": "0" * 16}, "it is another rank's, or of another partition"),
-        ({"format_version": 2}, "format_version is 2"),
+        ({"format_version": 3}, "format_version is 3"),
         ({"nodes": arrays["nodes"] + 300}, "nodes holds the id"),
         ({"halo": -arrays["halo"]}, "halo holds the id"),
         ({"edge_ids": -arrays["edge_ids"]}, "edge_ids holds the id"),

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from rowfold.io.archives import check_ids
+from rowfold.io.archives import Archive, check_ids, open_archive
 from rowfold.io.errors import naming
-from rowfold.io.zipped import Archive, open_archive
 
 Ids = NDArray[np.int64]
 # One table's ids, as [batch, bag], from a generator and the table's number of rows.

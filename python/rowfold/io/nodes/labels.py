@@ -1,0 +1,122 @@
+"""Labels and the split, from a table of nodes."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rowfold.io.data import MASKS, GraphData, text_array
+from rowfold.io.errors import refuse
+from rowfold.io.nodes.rows import LABEL_NAMES, NodeTable
+from rowfold.io.options import Options
+from rowfold.io.tables.ids import NUMERAL, composed, doubts_about_names
+from rowfold.io.tables.table import TELLING_ROWS, Table
+from rowfold.io.tables.values import MISSING, as_strings, is_word, matches
+
+_PARTS = dict(
+    zip(MASKS, ("train|training", "val|valid|validation|dev", "test|testing"), strict=True)
+)
+_FLAGS = {
+    name: [form.format(word) for word in words.split("|") for form in ("{}mask", "is{}")]
+    for name, words in _PARTS.items()
+}
+_TRUE, _FALSE = r"(?i)^(1([.,]0*)?|true|t|yes|y)$", r"(?i)^(0([.,]0*)?|false|f|no|n)$"
+SPLIT_NAMES = ("split", "subset")
+FLAG_NAMES = [name for names in _FLAGS.values() for name in names]
+
+
+def label_column(source: NodeTable, options: Options, has_features: bool) -> int:
+    table = source.table
+    if options.label_column is not None:
+        if (column := table.find(options.label_column, "--label-column")) == source.key:
+            raise ValueError(f"the ids and the labels are both column {table.title(column)}")
+        return column
+
+    def has_classes(column: int) -> bool:
+        """Gephi's Label is a caption for each node, and its timeset is empty."""
+        cells = table.sample[column]
+        is_caption = len(set(cells)) == len(cells) >= TELLING_ROWS and is_word(cells[0])
+        return not is_caption and table.holds_anything(column)
+
+    found = sorted(set(source.columns) - set(table.named([*SPLIT_NAMES, *FLAG_NAMES])))
+    found = list(filter(has_classes, found)) or found
+    for names in LABEL_NAMES:
+        found = table.named(names, found) or found
+    if len(found) == 1 or (found and has_features and table.names is None):
+        return found[-1]
+    raise table.undecided(found or table.filled, "hold the labels", "--label-column")
+
+
+def with_labels(
+    data: GraphData, source: NodeTable, column: int, options: Options, notes: list[str]
+) -> GraphData:
+    """A node with no row, or with an empty cell, gets the label -1."""
+    y = np.full(data.num_nodes, -1, np.int64)
+    y[source.nodes], class_names = _parse(source.table, column, options, notes)
+    if len(source.columns) > 1 and options.label_column is None:
+        notes.append(f"the labels were taken from column {source.table.title(column)}")
+    if unlabelled := int((y < 0).sum()):
+        notes.append(f"{unlabelled:,} nodes have no label: no row, an empty cell or a negative one")
+    return replace(data, y=y, class_names=class_names)
+
+
+def _parse(
+    table: Table, column: int, options: Options, notes: list[str]
+) -> tuple[NDArray[Any], Any]:
+    cells = composed(as_strings(table.columns[column]))
+    given = ~matches(cells, MISSING)
+    words = pc.unique(cells.filter(~given & matches(cells, r"\w"))).to_pylist()
+    notes.extend(f"{word!r} was read as no label" for word in words)
+    labels, wrong = np.full(len(cells), -1, np.int64), given & ~matches(cells, NUMERAL)
+    if wrong.sum() > 1 or (wrong.any() and given.sum() < TELLING_ROWS):
+        classes = pc.unique(cells.filter(given)).sort()
+        notes.extend(doubts_about_names(classes))
+        labels[given] = pc.index_in(cells.filter(given), classes)
+        return labels, text_array(classes.to_pylist())
+    refuse(wrong, cells, table.at, "the label {} is not a number like all the rest")
+    values = np.array(pc.replace_substring(cells.filter(given), ",", ".").cast(pa.float64()))
+    wrong[given] = (values != values.round()) | (np.abs(values) >= 2**53)
+    refuse(wrong, cells, table.at, "a label must be a name or a whole number, got {}")
+    labels[given] = values
+    classes = np.unique(labels[given])
+    negatives = int((classes < 0).sum())
+    if not negatives or options.negative_labels == "missing":
+        return labels, None
+    if options.negative_labels is None and len(classes) - negatives > 1:
+        # One negative number apart from the rest is the usual mark; a scale runs through zero.
+        if negatives > 1 or classes[0] == -classes[-1]:
+            problem = (
+                "{} could be a class or mean no label; pass --negative-labels classes or missing"
+            )
+            refuse(given & (labels < 0), cells, table.at, problem)
+        return labels, None
+    labels[given] = np.searchsorted(classes, labels[given])
+    return labels, text_array(list(map(str, classes)))
+
+
+def with_split(data: GraphData, source: NodeTable, label: int | None, is_plain: bool) -> GraphData:
+    """From a column that names each node's part, or else from a column of flags for each part."""
+    table, columns = source.table, set(source.columns) - {label}
+    chosen = {}
+    for name, flags in () if is_plain else _FLAGS.items():
+        for column in table.named(flags, columns):
+            cells = as_strings(table.columns[column])
+            chosen[name] = matches(cells, _TRUE)
+            known = chosen[name] | matches(cells, _FALSE) | matches(cells, MISSING)
+            refuse(~known, cells, table.at, f"{name} must be true or false, got {{}}")
+    for column in table.named(SPLIT_NAMES, columns)[:1]:
+        cells = as_strings(table.columns[column])
+        chosen = {name: matches(cells, f"(?i)^({words})$") for name, words in _PARTS.items()}
+        known = np.any([*chosen.values(), matches(cells, MISSING)], axis=0)
+        refuse(~known, cells, table.at, "the split must be train, val, test or empty, got {}")
+    masks: dict[str, Any] = {name: np.zeros(data.num_nodes, np.bool_) for name in MASKS}
+    for name, rows in chosen.items():
+        masks[name][source.nodes[rows]] = True
+    # With flags for only one of these two, the other has the labelled nodes that are left.
+    absent = {"train_mask", "test_mask"} - set(chosen)
+    if len(absent) == 1 and data.y is not None and data.y.ndim == 1:
+        masks[absent.pop()] = (data.y >= 0) & ~np.any(list(masks.values()), axis=0)
+    return replace(data, **masks) if chosen else data
