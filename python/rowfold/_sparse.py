@@ -153,6 +153,9 @@ def _forward_operator(name: str) -> None:
 
 for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "neg", "pow", "getitem"):
     _forward_operator(f"__{_name}__")
+_forward_operator("__abs__")
+for _name, _method in {"iadd": "add_", "isub": "sub_", "imul": "mul_", "itruediv": "div_"}.items():
+    setattr(SparseMatrix, f"__{_name}__", lambda self, x, name=_method: getattr(self, name)(x))
 
 
 class _Form(NamedTuple):

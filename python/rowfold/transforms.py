@@ -155,17 +155,31 @@ def _renamed(key: str, ids: Any, new_ids: Tensor) -> Any:
     return new_ids.to(ids)[ids]
 
 
+def _is_about_edges(data: Data, key: str, value: Any) -> bool:
+    """By its name, unless it has an entry for each node and no list of edges is that long."""
+    if not _ABOUT_EDGES.search(key):
+        return False
+    counts = {
+        _shape(edges)[-1]
+        for name, edges in data
+        if name.endswith("index") and len(_shape(edges)) == 2
+    }
+    return _shape(value)[:1] != (data.num_nodes,) or data.num_nodes in counts
+
+
 def _node_dims(data: Data, key: str, value: Any, holds_ids: bool) -> tuple[int, ...]:
     """The dimensions of `value` that have an entry for each node. It raises if there is a doubt."""
     dim, shape = _usual_dim(data, key, value, holds_ids), _shape(value)
     usual = () if dim is None else (dim % len(shape),)
-    if holds_ids or _ABOUT_EDGES.search(key):
+    if holds_ids or _is_about_edges(data, key, value):
         return usual
     if not usual:
         _check_may_stay(data, key, value)
     others = [d for d, size in enumerate(shape) if size == data.num_nodes > 1 and d not in usual]
     # The other dimensions of these count features or targets, whatever their size.
-    if not others or (key in _FEATURES and (usual or shape[0] == 1)) or "edge" in key.split("_"):
+    is_target = key == "y" and shape[:1] == (1,)
+    is_per_edge = "edge" in key.split("_") and shape[:1] == (data.num_edges,)
+    if not others or is_per_edge or (key in _FEATURES and usual) or is_target:
         return usual
     if "mask" in key and not usual and len(others) == 1:  # One row for each split.
         return tuple(others)
@@ -177,7 +191,7 @@ def _node_dims(data: Data, key: str, value: Any, holds_ids: bool) -> tuple[int, 
 
 def _usual_dim(data: Data, key: str, value: Any, holds_ids: bool) -> int | None:
     """The dimension of `value` along which PyG would look for the nodes, if they are there."""
-    if _ABOUT_EDGES.search(key) or (holds_ids and value.ndim != 1):
+    if _is_about_edges(data, key, value) or (holds_ids and value.ndim != 1):
         return None
     if hasattr(value, "tocsr"):  # PyG does not look into SciPy's matrices.
         return 0 if value.shape[0] == data.num_nodes else None
@@ -188,9 +202,10 @@ def _usual_dim(data: Data, key: str, value: Any, holds_ids: bool) -> int | None:
 
 def _check_may_stay(data: Data, key: str, value: Any) -> None:
     """Raise for what may be about nodes, although PyG does not take it to be."""
-    if _ABOUT_EDGES.search(key):
-        return
-    if isinstance(value, Mapping | list | tuple) and _holds_size(value, data.num_nodes):
+    is_by_node = isinstance(value, Mapping) and set(value) == set(range(data.num_nodes))
+    if is_by_node or (
+        isinstance(value, Mapping | list | tuple) and _holds_size(value, data.num_nodes)
+    ):
         kind = "dictionary" if isinstance(value, Mapping) else "list"
         raise ValueError(
             f"Reorder cannot look into the {kind} {key!r}: "

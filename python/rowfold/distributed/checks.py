@@ -5,9 +5,12 @@ known by their names: this package has to work where PyG does not.
 """
 
 import inspect
+import itertools
+import sys
 import weakref
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import torch
@@ -33,7 +36,8 @@ _PER_NODE = frozenset(
 _SEARCHING_LAYERS = frozenset(("DynamicEdgeConv", "GravNetConv"))
 _POOLS = (f"{_PYG}nn.pool", f"{_PYG}nn.glob", f"{_PYG}utils._to_dense_batch", "rowfold.nn.pool")
 _POOL_NAMES = frozenset(f"global_{kind}_pool" for kind in ("add", "mean", "max", "sort"))
-_LIBRARIES = ("torch.", _PYG, "rowfold.")
+_MOST_ITEMS = 64  # A longer list holds data, and is searched in every call.
+_LIBRARIES = frozenset(("torch", "torch_geometric", "rowfold", "numpy", *sys.stdlib_module_names))
 
 _models: "weakref.WeakValueDictionary[int, nn.Module]" = weakref.WeakValueDictionary()
 
@@ -58,7 +62,8 @@ def remember_model(model: nn.Module) -> None:
 def check_models_around(layer: nn.Module) -> None:
     """Raise unless all the models that hold or are calling `layer` are right on a partition."""
     models = [model for model in list(_models.values()) if _holds(model, layer)]
-    models += (caller for caller in _callers() if caller is not layer)
+    callers = [(caller, method) for caller, method in _callers() if caller is not layer]
+    models += (caller for caller, _ in callers)
     if not models:
         raise ValueError(
             f"{type(layer).__name__} cannot take a partitioned graph until its model has been "
@@ -67,6 +72,9 @@ def check_models_around(layer: nn.Module) -> None:
     seen: set[int] = set()
     for model in (*models, layer):
         _check(model, False, False, seen)
+    for caller, method in callers:  # Such as an encode() that is called in place of forward().
+        if method != "forward" and _EXEMPT not in caller.__dict__:
+            _refuse_if(_pool_among([getattr(type(caller), method, None)], type(caller)))
 
 
 def check_model(model: nn.Module) -> None:
@@ -78,14 +86,14 @@ def _holds(model: nn.Module, layer: nn.Module) -> bool:
     return any(module is layer for module in model.modules())
 
 
-def _callers() -> list[nn.Module]:
-    """The modules whose methods are running in this thread, the outermost first."""
+def _callers() -> list[tuple[nn.Module, str]]:
+    """The modules and their methods that are running in this thread, the outermost first."""
     callers, frame = [], inspect.currentframe()
     while frame is not None:
         if "self" in frame.f_code.co_varnames + frame.f_code.co_cellvars:
             caller = frame.f_locals.get("self")
             if isinstance(caller, nn.Module):
-                callers.append(caller)
+                callers.append((caller, frame.f_code.co_name))
         frame = frame.f_back
     return callers[::-1]
 
@@ -96,16 +104,13 @@ def _check(module: nn.Module, is_exempt: bool, synchronizing: bool, seen: set[in
     seen.add(id(module))
     names = {cls.__name__ for cls in type(module).__mro__ if cls.__module__.startswith(_PYG)}
     is_exempt = is_exempt or _EXEMPT in module.__dict__
-    if isinstance(module, _BatchNorm):
+    if isinstance(module, torch.jit.ScriptModule) and "Norm" in module.original_name:
+        is_local = module.original_name in ("LayerNorm", "RMSNorm") or not module.training
+        _refuse_if(None if is_local or is_exempt else f"scripted {module.original_name}")
+    elif isinstance(module, _BatchNorm):
         _check_batch_norm(module, synchronizing)
     elif not is_exempt:
-        found = type(module).__name__ if _spans_nodes(module, names) else _pool_in(module)
-        if found:
-            raise _refusal(
-                found,
-                "Use a module that takes each node alone, or a batch norm. If this one is right as "
-                "it is used, pass its module to rowfold.distributed.exempt",
-            )
+        _refuse_if(type(module).__name__ if _spans_nodes(module, names) else _pool_in(module))
     for name, child in module.named_children():
         # These run over the edges of one target, or over the layers of one node.
         is_local = name == "aggr_module" and "MessagePassing" in names
@@ -121,6 +126,15 @@ def _check_batch_norm(norm: _BatchNorm, synchronizing: bool) -> None:
     if synchronizing or norm.training or norm.running_mean is None:
         remedy = "Call rowfold.distributed.synchronize_norms(model) first"
         raise _refusal(type(norm).__name__, remedy if is_plain else "Use torch's BatchNorm1d")
+
+
+def _refuse_if(name: str | None) -> None:
+    if name:
+        raise _refusal(
+            name,
+            "Use a module that takes each node alone, or a batch norm. If this one is right as it "
+            "is used, pass its module to rowfold.distributed.exempt",
+        )
 
 
 def _refusal(name: str, remedy: str) -> ValueError:
@@ -144,12 +158,21 @@ def _spans_nodes(module: Any, pyg_names: set[str]) -> bool:
 
 def _pool_in(module: nn.Module) -> str | None:
     """The name of a pooling function that `module` holds, or that its own `forward` mentions."""
-    pending: list[Any] = [*filter(callable, vars(module).values())]
-    pending += (vars(cls).get("forward") for cls in type(module).__mro__)
+    forwards = [vars(cls).get("forward") for cls in type(module).__mro__]
+    return _pool_among([*vars(module).values(), *forwards], type(module))
+
+
+def _pool_among(pending: list[Any], owner: type) -> str | None:
+    """Follows functions, and the lists and dictionaries that hold them, as hooks are held."""
     seen = set()
     while pending:
-        function = pending.pop()
-        function = getattr(function, "func", function)  # That of a partial.
+        found = pending.pop()
+        if isinstance(found, (list, tuple, dict)):
+            items = found.values() if isinstance(found, dict) else found
+            pending += filter(callable, itertools.islice(items, _MOST_ITEMS))
+            continue
+        function = found.func if isinstance(found, partial) else found
+        function = function.__func__ if isinstance(function, MethodType) else function
         if not isinstance(function, FunctionType) or function in seen:
             continue
         seen.add(function)
@@ -157,15 +180,16 @@ def _pool_in(module: nn.Module) -> str | None:
         origin = function.__module__ or ""
         if origin.startswith(_POOLS):
             return str(function.__name__)
-        if origin.startswith(_LIBRARIES) or not hasattr(function, "__code__"):
+        if origin.partition(".")[0] in _LIBRARIES or not hasattr(function, "__code__"):
             continue
-        for name in _names_in(function.__code__):
-            if name in _POOL_NAMES:
-                return name
-            pending += function.__globals__.get(name), getattr(type(module), name, None)
-        pending += (
-            inspect.getclosurevars(function).nonlocals.values() if function.__closure__ else ()
-        )
+        names = list(_names_in(function.__code__))
+        if name := next((name for name in names if name in _POOL_NAMES), None):
+            return name
+        used = [function.__globals__.get(name) for name in names]
+        used += inspect.getclosurevars(function).nonlocals.values() if function.__closure__ else ()
+        used += [vars(m).get(name) for m in used if isinstance(m, ModuleType) for name in names]
+        pending += [*used, function.__defaults__, function.__kwdefaults__]
+        pending += (getattr(owner, name, None) for name in names)
     return None
 
 

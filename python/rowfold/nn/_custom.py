@@ -7,6 +7,7 @@ is replaced; and if it derives from a layer that we have, ours is put in as that
 import functools
 import inspect
 import re
+import sys
 from typing import Any
 
 import torch
@@ -57,7 +58,7 @@ class FusedMessage(ForeignLayer):
     _proof: tuple[Any, tuple[str, ...]]  # The code of `message`, and the arguments that it scales.
 
     def propagate(self, edge_index: Any, size: Size = None, **kwargs: Any) -> Any:
-        if isinstance(edge_index, OUR_GRAPHS) and not self._knows_our_graphs:
+        if isinstance(edge_index, OUR_GRAPHS) and (not self._knows_our_graphs or _is_from_pyg()):
             raise TypeError(
                 f"{type(self).__name__} was handed a rowfold {type(edge_index).__name__} that its "
                 "code may not know. Pass it as an argument of forward(), which then gets a tensor"
@@ -85,6 +86,13 @@ class FusedMessage(ForeignLayer):
 
     # PyG switches between these two when it explains or decomposes.
     _orig_propagate = _jinja_propagate = propagate
+
+
+def _is_from_pyg() -> bool:
+    """Whether the caller's caller is PyG's code, as after `GCNConv.forward(self, x, graph)`."""
+    if torch.compiler.is_compiling():
+        return False
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("torch_geometric.")
 
 
 def _obstacle(layer: Any, edge_index: Any, name: str, x: Any) -> str | None:
@@ -236,6 +244,8 @@ def _derived_class(cls: Any, obstacle: str | None) -> Any:
         bases, body["_proof"] = (FusedMessage, cls, *filter(None, [parent])), _prove(cls)
         # `propagate` widens it later, once it has served to find the plan.
         body["_widens"] = cls.edge_update is not MessagePassing.edge_update
+    if body["_knows_our_graphs"] and not parent and not issubclass(cls, FusedLayer):
+        bases += _guard_of_pygs_forward(cls)
     parameters = parameters_of(cls.forward)
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -245,6 +255,18 @@ def _derived_class(cls: Any, obstacle: str | None) -> Any:
         return call_foreign(self, inner, parameters, (args, kwargs), self._widens)
 
     return type(cls)(cls.__name__, bases, body | {"forward": standing_for(cls.forward, forward)})
+
+
+def _guard_of_pygs_forward(cls: Any) -> tuple[type, ...]:
+    """A base in front of PyG's layer, since `super().forward` does not share the annotation."""
+    pygs = next(base for base in cls.__mro__ if base.__module__.startswith("torch_geometric."))
+    parameters = parameters_of(pygs.forward)
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return call_foreign(self, functools.partial(pygs.forward, self), parameters, (args, kwargs))
+
+    body = {"forward": forward, "__module__": __name__}
+    return () if pygs is MessagePassing else (type(pygs)(pygs.__name__, (pygs,), body),)
 
 
 def _names_our_graph(annotation: Any) -> bool:

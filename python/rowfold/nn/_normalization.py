@@ -48,7 +48,9 @@ class Normalized(Propagation):
                 "the layer has cached a partitioned graph, which PyG's code cannot use"
             )
         if range(2)[index] == 1:
-            return self.edge_weights()
+            if self.weight is None:  # Whoever asks for the weights may go on to change them.
+                self.weight, self.reduce = self.edge_weights(), "sum"
+            return self.weight
         return plans.edges(self.graph if self.flow == "source_to_target" else self.graph.reversed())
 
 

@@ -36,6 +36,7 @@ _NAMES = {
     aggr.VarAggregation: "var",
     aggr.StdAggregation: "std",
 }
+_FORWARDS = {name: cls.forward for cls, name in _NAMES.items()}
 
 
 def reduction_of(module: Any) -> Reduction:
@@ -53,6 +54,8 @@ def reduction_of(module: Any) -> Reduction:
 
 def _name_of(module: Any) -> str:
     name = _NAMES.get(type(module), "")
+    if name and ("forward" in module.__dict__ or type(module).forward is not _FORWARDS[name]):
+        return ""
     if name in ("var", "std") and (module if name == "var" else module.var_aggr).semi_grad:
         return ""
     return name

@@ -14,6 +14,8 @@ from rowfold.nn._linear import project, sum_of_projections
 from rowfold.nn._normalization import Normalized, gcn_propagation
 from rowfold.nn._propagation import Propagation
 
+_CHEBYSHEV_NORM = torch_geometric.nn.ChebConv.__norm__
+
 
 class LGConv(FusedLayer, torch_geometric.nn.LGConv):
     """`torch_geometric.nn.LGConv`, the layer of LightGCN (He et al.)."""
@@ -127,6 +129,8 @@ class ChebConv(FusedLayer, torch_geometric.nn.ChebConv):
         lambda_max: Tensor | None = None,
     ) -> Tensor:
         obstacle = "the adjacency is not an edge list" if is_matrix(edge_index) else None
+        if type(self).__norm__ is not _CHEBYSHEV_NORM or "__norm__" in self.__dict__:
+            obstacle = "__norm__() is overridden"
         self._require_kernels(edge_index, x, obstacle)
         if isinstance(edge_index, EdgeIndex):  # Its own size may be too small; PyG ignores it here.
             edge_index = edge_index.as_tensor()

@@ -25,6 +25,11 @@ from rowfold.nn.sage import SAGEConv
 
 _MODELS = (models.GCN, models.GraphSAGE, models.GIN, models.GAT, models.PNA)
 _BLOCK_LAYERS = (GCNConv, SAGEConv, GINConv, GATConv, GATv2Conv, PNAConv)
+_ACTIVATIONS = (
+    *(getattr(torch.nn, name) for name in ("ReLU", "LeakyReLU", "PReLU", "ELU", "GELU", "SiLU")),
+    *(torch.nn.Tanh, torch.nn.Sigmoid, torch.relu, torch.tanh),
+    *(getattr(torch.nn.functional, name) for name in ("relu", "leaky_relu", "elu", "gelu", "silu")),
+)
 
 
 def trim_to_layer(
@@ -129,7 +134,12 @@ class FusedTrim(TrimToLayer):
             return super().forward(layer, nodes, edges, x, edge_index, edge_attr)
         # The model's own result keeps all its rows, and so does the input of a batch statistic.
         square = layer == len(model.convs) - 1 or any(map(_mixes_rows, _norms(model)))
-        return _trim(len(edges) - layer, nodes, edges, x, edge_index, edge_attr, square)
+        square = square or not _is_elementwise(model.act)
+        batch = len(edges) - layer, nodes, edges, x, edge_index, edge_attr
+        try:
+            return _trim(*batch, square)
+        except IndexError:  # An edge may lead to a node of the outermost hop.
+            return _trim(*batch, True)
 
 
 def _whole(edge_index: Adjacency) -> Adjacency:
@@ -167,6 +177,11 @@ def _norms(model: Any) -> list[Any]:
         if isinstance(conv, GINConv):  # Its MLP has norms of its own. Any other module might.
             found += conv.nn.norms if type(conv.nn) is models.MLP else [conv.nn]
     return found
+
+
+def _is_elementwise(activation: Any) -> bool:
+    kind = type(activation) if isinstance(activation, torch.nn.Module) else activation
+    return activation is None or kind in _ACTIVATIONS
 
 
 def _mixes_rows(norm: Any) -> bool:

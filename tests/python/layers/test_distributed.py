@@ -286,6 +286,19 @@ class Pooling(Around):
         return gap(x, None)
 
 
+class Encoding(Around):
+    def encode(self, x, edge_index):
+        return gap(self.conv(x, edge_index), None)
+
+
+READOUTS = {"mean": gap}
+
+
+def hooked(model):
+    model.register_forward_hook(lambda module, arguments, out: gap(out, None))
+    return model
+
+
 def _check_modules_across_nodes():
     graph, nn = share(), torch.nn
     x = randn(NODES, WIDTH)[graph.nodes]
@@ -302,12 +315,21 @@ def _check_modules_across_nodes():
         (Around(pyg.PairNorm()), "PairNorm"),
         (Around(functools.partial(pyg.global_max_pool, batch=None)), "global_max_pool"),
         (Pooling(None), "global_mean_pool"),
+        (Around([gap]), "global_mean_pool"),
+        (Around(lambda x: READOUTS["mean"](x, None)), "global_mean_pool"),
+        (Around(lambda x, pool=gap: pool(x, None)), "global_mean_pool"),
+        (Around(lambda x: pyg.avg_pool_x(None, x, None)), "avg_pool_x"),
+        (hooked(Around(nn.Identity())), "global_mean_pool"),
+        (Around(torch.jit.script(nn.BatchNorm1d(4))), "scripted BatchNorm1d"),
         (pyg.Sequential("x, e", pooled), "global_add_pool"),
         (pyg.GPSConv(WIDTH, rowfold.nn.GCNConv(WIDTH, WIDTH), norm=None), "GPSConv"),
     ]:
         for prepare in (lambda model: model, rf.accelerate, copy.deepcopy):
             with raises(ValueError, f"the model's {name} would see only one rank's nodes"):
                 prepare(model)(x, graph)
+
+    with raises(ValueError, "the model's global_mean_pool would see"):
+        Encoding(None).encode(x, graph)
 
     model = rf.accelerate(Around(nn.Sequential(nn.LayerNorm(4), nn.GRUCell(4, 4), nn.Softmax(1))))
     assert len(model(x, graph)) == len(model.conv(x, graph)) == len(x)

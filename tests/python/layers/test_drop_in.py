@@ -12,7 +12,7 @@ import torch_geometric.nn as pyg
 from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
-from torch_geometric.utils import softmax
+from torch_geometric.utils import coalesce, softmax
 
 import rowfold as rf
 from drop_in_checks import (
@@ -80,6 +80,27 @@ class TestForeignCode:
     class Holding(pyg.MessagePassing):
         def forward(self, x):
             return self.propagate(self.graph, x=x)
+
+    @pytest.mark.parametrize(
+        ("base", "sizes"),
+        [(pyg.AGNNConv, ()), (pyg.SSGConv, (WIDTH, 3, 0.1)), (pyg.ARMAConv, (WIDTH, 3))],
+    )
+    def test_an_annotation_does_not_hold_for_pygs_forward(self, base, sizes):
+        class Annotated(base):
+            def forward(self, x, graph: rf.Graph):
+                return super().forward(x, graph)[: graph.num_dst]
+
+        ours, stock = share_weights(rf.accelerate(Annotated(*sizes)), base(*sizes))
+        assert_near(ours(X, rf.Graph(EDGES, NODES)), stock(X, EDGES))
+        assert type(rf.restore(ours)) is Annotated
+
+    def test_pygs_forward_called_by_its_name_refuses_a_graph(self):
+        class Annotated(pyg.GCNConv):
+            def forward(self, x, graph: rf.Graph):
+                return pyg.GCNConv.forward(self, x, graph)
+
+        with raises(TypeError, "Annotated was handed a rowfold Graph"):
+            rf.accelerate(Annotated(WIDTH, 3)).double()(X, rf.Graph(EDGES, NODES))
 
     @pytest.mark.parametrize("cls", [Flipped, FlippedOurs])
     def test_a_forward_that_asks_for_the_type_gets_a_tensor(self, cls):
@@ -467,3 +488,39 @@ class TestTools:
             assert_close(model(saved["x"], saved["edge_index"]), expected, terms=1)
             assert {row.path for row in rf.report(model)} == {"fast"}
             assert_close(rf.restore(model)(saved["x"], saved["edge_index"]), expected, terms=1)
+
+
+def test_a_chebyshev_layer_with_its_own_laplacian():
+    class Coalesced(pyg.ChebConv):
+        def __norm__(self, *args, **kwargs):
+            return coalesce(*super().__norm__(*args, **kwargs))
+
+    ours, stock = own_pair(lambda: Coalesced(WIDTH, 3, 3))
+    assert_near(ours(X, EDGES), stock(X, EDGES))
+
+
+def test_a_patched_aggregation_is_called(monkeypatch):
+    ours, stock = own_pair(lambda: pyg.SAGEConv(WIDTH, 3))
+    with monkeypatch.context() as patch:
+        patch.setattr(pyg.MeanAggregation, "forward", pyg.MinAggregation.forward)
+        assert_near(ours(X, EDGES), stock(X, EDGES))
+    for layer in (ours, stock):
+        layer.aggr_module.forward = pyg.MaxAggregation().forward
+    assert_near(ours(X, EDGES), stock(X, EDGES))
+
+
+def test_cached_weights_may_be_edited():
+    ours, stock = own_pair(lambda: pyg.GCNConv(WIDTH, 3, cached=True))
+    for layer in (ours, stock):
+        layer(X, EDGES)
+        layer._cached_edge_index[1].mul_(2)
+    assert_near(ours(X, EDGES), stock(X, EDGES))
+    assert ours.fallback_reason is None
+
+
+def test_an_augmented_assignment_changes_a_sparse_matrix_in_place():
+    matrix = alias = rf.sparse(torch.eye(3).to_sparse())
+    matrix *= -2
+    assert matrix is alias
+    assert (alias @ torch.ones(3)).tolist() == [-2] * 3
+    assert_equal(abs(matrix).to_dense(), 2 * torch.eye(3))

@@ -215,3 +215,17 @@ def test_scripting_leaves_the_trimming_in_place():
     ours(X, BATCH.edge_index, **COUNTS)  # The layers resume here.
     ours(X, BATCH.edge_index, **COUNTS)
     assert rows[3:] == [sum(NODES[:3]), sum(NODES[:2]), sum(NODES[:2])]
+
+
+def test_an_activation_that_mixes_rows_gets_all_of_them():
+    def make():
+        return pyg.GraphSAGE(WIDTH, 4, 3, act=torch.nn.Sequential(torch.nn.BatchNorm1d(4)))
+
+    ours, stock = share_weights(rf.accelerate(make()), make())
+    torch.testing.assert_close(*(model(X, BATCH.edge_index, **COUNTS) for model in (ours, stock)))
+
+
+def test_an_edge_into_the_outermost_hop():
+    edges = BATCH.edge_index.clone()
+    edges[1, -1] = len(X) - 1
+    torch.testing.assert_close(*(model(X, edges, **COUNTS) for model in model_pair("GraphSAGE")))

@@ -135,3 +135,12 @@ def test_bad_arguments_are_named():
 
 def test_repr_tells_settings_apart():
     assert repr(Reorder("rcm", skip_keys="idx")) == "Reorder('rcm', skip_keys=['idx'])"
+
+
+def test_a_name_with_edge_in_it_may_be_about_nodes():
+    ids, edges = torch.arange(5.0), EDGES.repeat(1, 2)
+    moved = Reorder("degree")(sample(edge_index=edges, sum_edge_weight=ids, mean_edge_attr=ids))
+    assert moved.sum_edge_weight.tolist() == moved.mean_edge_attr.tolist() == ORDER
+    for key, value in (("edge_count", ids.repeat(3, 1)), ("classes", dict(enumerate("abcde")))):
+        with raises(ValueError, key):
+            Reorder("degree")(sample(edge_index=edges, **{key: value}))
