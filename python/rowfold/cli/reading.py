@@ -52,7 +52,9 @@ _TABLE_OPTIONS = {
     ),
     "id_column": _table_option(str, "The ids' column in those tables.", metavar="COLUMN"),
     "label_column": _table_option(str, "The classes' column.", metavar="COLUMN"),
-    "negative_labels": _table_option(str, "What they are: classes, or missing.", metavar="WORD"),
+    "doubtful_labels": _table_option(
+        str, "What labels such as -1 and None are: classes, or missing.", metavar="WORD"
+    ),
     "feature_columns": _table_option(
         str, "all (the default), numbers (no categories or dates) or plain.", metavar="WORD"
     ),

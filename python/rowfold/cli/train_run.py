@@ -12,7 +12,7 @@ from rowfold.io.shards import MANIFEST
 from rowfold.training.checkpoint import Checkpoints
 from rowfold.training.recipes import Recipe
 
-_PREPARATION = ("feature_columns", "negative_labels")
+_PREPARATION = ("feature_columns", "doubtful_labels")
 
 
 @dataclass(frozen=True)

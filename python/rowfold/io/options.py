@@ -6,7 +6,7 @@ from dataclasses import dataclass
 CHOICES = {
     "format": ("edges", "adjlist", "mtx", "metis", "dimacs"),
     "decimal": (".", ","),
-    "negative_labels": ("classes", "missing"),
+    "doubtful_labels": ("classes", "missing"),
     "feature_columns": ("all", "numbers", "plain"),
 }
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -33,7 +33,7 @@ class Options:
     table_header: bool | None
     id_column: Column | None
     label_column: Column | None
-    negative_labels: str | None
+    doubtful_labels: str | None
     feature_columns: str
 
     def __post_init__(self) -> None:

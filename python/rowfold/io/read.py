@@ -48,7 +48,7 @@ def read_graph(
     table_header: bool | None = None,
     id_column: Column | None = None,
     label_column: Column | None = None,
-    negative_labels: str | None = None,
+    doubtful_labels: str | None = None,
     feature_columns: str = "numbers",
     edges_only: bool = False,
 ) -> GraphData:
@@ -68,7 +68,7 @@ def read_graph(
         features, labels: Tables with a row for each node's id, which become `x` and `y`.
         table_header: Whether those tables' first rows name their columns.
         id_column, label_column: Those tables' columns.
-        negative_labels: Whether they are "classes", or mean that the label is "missing".
+        doubtful_labels: Whether labels such as -1 and None are "classes", or are "missing".
         feature_columns: "numbers"; "all", which adds dates and categories and imputes what is
             missing; or "plain", which takes every column of undecorated numbers, even a split's.
         edges_only: Leave an archive's arrays about nodes unread.
@@ -139,31 +139,42 @@ def _with_tables(
     from rowfold.io.nodes.features import with_features
     from rowfold.io.nodes.labels import label_column, with_labels, with_split
     from rowfold.io.nodes.rows import read_node_table
+    from rowfold.io.tables.table import plain_name
 
     is_shared = features is not None and labels is not None and os.path.samefile(features, labels)
     feature_notes: list[str] = []
     label_notes: list[str] = []
-    column, is_plain = None, options.feature_columns == "plain"
+    tables, column, label_name = [], None, None
     data = data if labels is None else replace(data, y=None)
-    if features is not None:
-        with naming(features):
-            content = Path(features).read_bytes()
-            data, table = read_node_table(data, content, options, True, feature_notes)
+    for path, own_notes in (
+        (features, feature_notes),
+        (None if is_shared else labels, label_notes),
+    ):
+        if path is not None:
+            with naming(path):
+                may_add = own_notes is feature_notes or (features is None and data.x is None)
+                data, table = read_node_table(
+                    data, Path(path).read_bytes(), options, may_add, own_notes
+                )
+            tables.append(table)
+    if (name := options.id_column) is not None and not tables[0].table.named(
+        [plain_name(str(name))]
+    ):
+        with naming(labels or features or ""):
+            tables[-1].table.find(name, "--id-column")  # Raises, if neither table has it.
     if labels is not None:
         with naming(labels):
-            if is_shared:
-                source = table
-            else:
-                content, may_add = Path(labels).read_bytes(), features is None and data.x is None
-                data, source = read_node_table(data, content, options, may_add, label_notes)
-            column = label_column(source, options, is_shared)
-            data = with_labels(data, source, column, options, label_notes)
+            column = label_column(tables[-1], options, is_shared)
+            label_name = next(iter(tables[-1].table.plain_names[column:]), None)
+            data = with_labels(data, tables[-1], column, options, label_notes)
     if features is not None:
         with naming(features):
-            data = with_features(data, table, column if is_shared else None, options, feature_notes)
-            data = data if is_plain or is_shared else with_split(data, table, None, is_plain)
+            own = column if is_shared else None
+            data = with_features(data, tables[0], own, label_name, options, feature_notes)
+            if not is_shared and options.feature_columns != "plain":
+                data = with_split(data, tables[0], None, options)
     if labels is not None:
         with naming(labels):
-            data = with_split(data, source, column, is_plain)
+            data = with_split(data, tables[-1], column, options)
     notes = [(features, note) for note in feature_notes] + [(labels, note) for note in label_notes]
     return data.noting(*(f"{Path(path or '').name}: {note}" for path, note in notes))

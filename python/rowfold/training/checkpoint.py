@@ -21,7 +21,7 @@ _SETTINGS_OF_VERSION_1 = {
     "layers": 2,
     "scale": False,
     "feature_columns": "plain",
-    "negative_labels": "missing",
+    "doubtful_labels": "missing",
 }
 
 

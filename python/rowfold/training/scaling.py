@@ -16,6 +16,7 @@ COUNTS_NOTE = "the features look like word counts: each row was scaled to sum to
 _SPARSE_SHARE = 0.1
 _FEWEST_WORDS = 32
 _LARGEST_MEAN_COUNT = 20
+_LARGEST_SHARE = 0.12  # In English, "the" is 7% of the words.
 _FEWEST_WEIGHTS = 5  # In the mean row.
 _RARE_SHARE = 1 / 16  # Rarer non-zeros are scaled as if they had this share, or they would be vast.
 _OUTLYING = 6  # Standard deviations.
@@ -77,13 +78,16 @@ def _word_columns(x: sparse.csr_array, total: Callable[[Any], Any]) -> NDArray[n
 
     used, size = by_column(x.data != 0), by_column(x.data)
     is_small = (by_column(x.data < 0) == 0) & (size <= _LARGEST_MEAN_COUNT * used)
+    # No one word is in most rows and makes up much of them, as an age or a rating would.
+    is_small &= (2 * used < total(x.shape[0])) | (size < _LARGEST_SHARE * size[is_small].sum())
     fractions = by_column(x.data != x.data.round())
     are_weights = 2 * fractions[is_small].sum() > used[is_small].sum()
     is_word = is_small & (2 * used < total(x.shape[0]) if are_weights else fractions == 0)
     words, ones = used[is_word].sum(), by_column(x.data == 1)[is_word].sum()
     rows = total(np.count_nonzero(np.diff(x[:, is_word].indptr)))
     # Scaling a row that holds an amount or two would leave nothing of them.
-    is_text = words >= _FEWEST_WEIGHTS * rows if are_weights else 3 * ones >= words
+    are_counts = ones == words or (3 * ones >= words > 1.25 * rows)
+    is_text = words >= _FEWEST_WEIGHTS * rows if are_weights else are_counts
     return np.asarray(is_word & (is_text and is_word.sum() >= _FEWEST_WORDS))
 
 

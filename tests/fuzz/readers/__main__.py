@@ -15,11 +15,10 @@ import readers
 name, corpus = sys.argv[1], Path(sys.argv[2])
 WATCHED = ["rowfold", "readers"]
 with atheris.instrument_imports(include=WATCHED, enable_loader_override=False):
-    import rowfold.io.counted
-    import rowfold.io.edge_list
-    import rowfold.io.node_tables
-
+    import rowfold.io.edges.edge_list
+    import rowfold.io.edges.line_formats
     import rowfold.io.limits
+    import rowfold.io.nodes.features
 
     target, seeds = readers.load(name)
 

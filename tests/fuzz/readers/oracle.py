@@ -24,7 +24,8 @@ def unless_refused(read, folder):
 
 def _is_deliberate(error):
     place = traceback.extract_tb(error.__traceback__)[-1]
-    if isinstance(error.__context__, MemoryError):
+    # NumPy asks for all that an array's header claims, though it touches none of it.
+    if isinstance(error.__context__, MemoryError) and "cut off or damaged" not in str(error):
         return False
     if place.name == "naming":  # It passes on any ValueError, NumPy's and Arrow's too.
         return _is_deliberate(error.__context__)

@@ -39,8 +39,9 @@ def files(folder, labels=Y, **columns):
         {"signal": np.where(np.arange(NODES) % 50, 6 * Y + NOISE, np.nan)},
         {"signal": np.where(np.arange(NODES) % 200, 6 * Y + NOISE, -999_999)},
         {"category": np.array(list("abcdefgh"))[GRAPH.y], "noise": NOISE},
+        {"city": [f"city {i % 40}" for i in range(NODES)], "years": 20 * Y + TIMES % 10},
     ],
-    ids=["amounts", "Unix times", "dates", "gaps", "outliers", "categories"],
+    ids=["amounts", "Unix times", "dates", "gaps", "outliers", "categories", "many categories"],
 )
 def test_no_kind_of_column_ruins_the_model(tmp_path, columns):
     assert alone(*files(tmp_path, **columns), "--model", "sage")["test_accuracy"] > 0.9

@@ -61,7 +61,7 @@ def test_a_malformed_scipy_archive(tmp_path, changes):
         ("a.graph", "3 1 1\n\n3 7\n2 7\n", 3, [(2, 3, 7), (3, 2, 7)]),
         ("a.graph", "3 1 10\n9\n9 3\n9 2\n", 3, [(2, 3), (3, 2)]),
         ("a.metis", "3 1 111 2\n9 8 8 3 7\n9 8 8\n9 8 8 1 7\n", 3, [(1, 3, 7), (3, 1, 7)]),
-        ("a.graph.gz", gzip.compress(b"2 1\n2\n1\n"), 2, [(1, 2), (2, 1)]),
+        ("a.graph.gz", gzip.compress(b"2 1\n2\n1\n", mtime=0), 2, [(1, 2), (2, 1)]),
         ("a.txt", 'c 5" x\np sp 3 2\na 1 2 4\nc\na 1 2 5\n', 3, [(1, 2, 4), (1, 2, 5)]),
         ("a.col", "p edge 3 1\nn 1 5\ne 3 1\n", 3, [(3, 1)]),
         ("a.adjlist", '"a b" c\nc\n', 2, [("a b", "c")]),

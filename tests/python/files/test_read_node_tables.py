@@ -66,7 +66,7 @@ def test_a_node_that_only_the_features_have_is_isolated(load):
         (NUMBERS, "0,1\n10,0\n7,1\n", [1, 0, -1]),
         ("0 1\n1 2\n", "0,1\n1,0\n2,1\n", [1, 0, 1]),
         ("0 1\n1 2\n", "0,1\n1,0\n0,2\n", [2, 0, -1]),
-        (NUMBERS, "7,0\n10,-1\n30,2\n", [0, -1, 2]),
+        (NUMBERS, "7,0\n10,-100\n30,2\n", [0, -100, 2]),
         ("007 7\n", "7,1\n007,0\n", [0, 1]),
     ],
 )
@@ -78,7 +78,8 @@ def test_labels_find_their_nodes(load, edges, labels, y):
     ("labels", "options", "names"),
     [
         ("7,-1\n10,1\n30,-1\n", {}, ["-1", "1", "-1"]),
-        ("7,-1\n10,0\n30,1\n", {"negative_labels": "classes"}, ["-1", "0", "1"]),
+        ("7,-1\n10,0\n30,1\n", {"doubtful_labels": "classes"}, ["-1", "0", "1"]),
+        ("7,None\n10,Mild\n30,-\n", {"doubtful_labels": "classes"}, ["None", "Mild", "-"]),
         ("7,True\n10,False\n30,True\n", {}, ["True", "False", "True"]),
     ],
 )
@@ -88,7 +89,7 @@ def test_classes_keep_their_names(load, labels, options, names):
 
 
 def test_a_negative_label_may_be_said_to_be_missing(load):
-    data = load(NUMBERS, labels="7,-1\n10,0\n30,1\n", negative_labels="missing")
+    data = load(NUMBERS, labels="7,-1\n10,0\n30,1\n", doubtful_labels="missing")
     assert (data.y.tolist(), data.class_names) == ([-1, 0, 1], None)
 
 
@@ -104,6 +105,14 @@ def test_decorated_numbers_are_numbers(load):
     features = 'id,a,b,c\n7,12 300,5%,"$1,200.50"\n10,1 234 567,12.5%,($3)\n30,45,100%,$0\n'
     expected = [[12300, 0.05, 1200.5], [1234567, 0.125, -3], [45, 1, 0]]
     np.testing.assert_array_equal(load(NUMBERS, features).x, np.float32(expected))
+
+
+@pytest.mark.parametrize(
+    "form", ["1970-01-{} 00:00Z", "{}.01.1970", "1/{}/1970 0:00", "1970/01/{}"]
+)
+def test_dates_become_seconds(load, form):
+    features = f"id,day\n7,{form.format(11)}\n10,{form.format(12)}\n30,{form.format(21)}\n"
+    assert (load(NUMBERS, features, feature_columns="all").x / 86400).tolist() == [[10], [11], [20]]
 
 
 def test_all_columns_as_features(load):
@@ -127,6 +136,9 @@ def test_all_columns_as_features(load):
             [0, 2, 1],
         ),
         ("is_train 1 0 1", [0, 2, 0]),
+        ("train,test 1,0 0,1 1,0", [0, 2, 0]),
+        ("train_mask_0,train_mask_1 1,0 0,1 1,1", [0, 2, 0]),
+        ("fold train test val", [0, 2, 1]),
     ],
 )
 def test_flags_are_the_split_and_not_features(read, save, flags, parts, is_shared):
@@ -161,6 +173,23 @@ def test_labels_among_separate_features_are_left_out_or_noted(load):
     assert load(NUMBERS, *tables, label_column="topic").x.tolist() == [[5], [6], [7]]
 
 
+@pytest.mark.parametrize("copy", ["topic", "topic_name", "label_3"])
+def test_labels_are_found_among_features_that_are_sorted_by_class(load, copy):
+    edges = "".join(f"{i + 1000} {i + 1001}\n" for i in range(299))
+    features = f"id,a,{copy}\n" + "".join(
+        f"{i + 1000},{i % 7},{'xy'[i // 150]}\n" for i in range(300)
+    )
+    labels = "id,topic\n" + "".join(f"{i + 1000},{i // 150}\n" for i in range(300))
+    assert load(edges, features, labels, feature_columns="all").x.shape == (300, 1)
+
+
+def test_the_ids_column_may_be_in_one_table_only(load):
+    tables = "id,a\n7,1\n10,2\n30,3\n", "old,paper,label\n30,7,0\n7,10,1\n10,30,2\n"
+    assert load(NUMBERS, *tables, id_column="paper").y.tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="--id-column must be the name of one column"):
+        load(NUMBERS, *tables, id_column="papre")
+
+
 def test_the_ids_are_not_the_labels(load):
     with pytest.raises(ValueError, match="both column 1"):
         load(NUMBERS, labels="7,0\n10,1\n", label_column=1)
@@ -193,10 +222,12 @@ def test_parquet_tables(read, tmp_path):
         (NUMBERS, None, "0,0\n1,1\n", "line 1: the id '0' is not a node"),
         (NUMBERS, None, "7,0.5\n10,1\n", "line 1: a label must be a name or a whole number"),
         (NUMBERS, None, "".join(f"{i},1\n" for i in range(12)) + "30,l\n", "line 13: the label"),
-        (NUMBERS, None, "7,-1\n10,0\n30,1\n", "line 1: '-1' could be a class.*--negative-labels"),
+        (NUMBERS, None, "7,-1\n10,0\n30,1\n", "line 1: '-1' could be a class.*--doubtful-labels"),
         ("0 1\n1 2\n", None, "0,1\n2,0\n", "line 1: .*--table-header or --no-table-header"),
         ("0 1\n1 2\n", None, '"","x"\n"1",0\n"2",1\n"3",1\n', "line 4: the id '3' is not a node"),
         (NUMBERS, None, "id,y,train_mask\n7,0,maybe\n", "line 2: train_mask must be true or false"),
+        (NUMBERS, None, "7,Mild\n10,None\n30,Bad\n", "line 2: 'None' could be a class"),
+        (NUMBERS, "id;a\n7;1.000\n10;25.300\n30;2.500\n", None, "line 2, .*--decimal"),
         (NUMBERS, None, "id,a,b\n7,0,1\n", "--label-column"),
         (NUMBERS, None, "id,y,split\n7,0,tset\n", "line 2: the split must be"),
         ("007 010\n010 a\n", None, "a,0\n7,1\n", "line 2: the edges spell the id '7' with other"),

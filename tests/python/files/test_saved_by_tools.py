@@ -77,6 +77,10 @@ DOUBTFUL = {
         lambda e: frame(e).set_axis(np.arange(len(e)) * 3 + 2).to_csv(header=False),
         {"source": 2, "target": 3},
     ),
+    "pandas, joined": (
+        lambda e: pd.concat([frame(e[:150]), frame(e[150:])]).to_csv(header=False),
+        {"source": 2, "target": 3},
+    ),
     "triples": (lines("", "{}\t_hypernym\t{}"), {"source": 1, "target": 3}),
     "numbered relations": (lines("", "{} 3 {}"), {"source": 1, "target": 3}),
 }
@@ -112,7 +116,9 @@ def test_the_file_may_settle_what_pandas_calls_unnamed_columns(read, graph):
     assert pairs_of(read(frame(GRAPHS[graph]).to_csv(index=False))) == GRAPHS[graph].tolist()
 
 
-@pytest.mark.parametrize("header", ["userId,movieId", "customer_id,product_id", "Spieler,Verein"])
+@pytest.mark.parametrize(
+    "header", ["userId,movieId", "uid,iid", "u,i", "customer_id,product_id", "Spieler,Verein"]
+)
 def test_two_kinds_of_node_are_not_merged(read, header):
     ratings = np.stack([RNG.integers(1, 21, 500), RNG.integers(1, 41, 500)], axis=1)
     content = lines(f"{header},rating,timestamp\n", "{},{},4.0,964982703")(ratings)
@@ -138,6 +144,9 @@ NODE_TABLES = {
     "pandas, bare": lambda t: t.to_csv(index=False, header=False),
     "pandas, index reset": lambda t: t.reset_index().to_csv(),
     "pandas, shuffled": lambda t: t.sample(frac=1, random_state=0).to_csv(),
+    "pandas, sorted": lambda t: t.sort_values("paper").to_csv(),
+    "pandas, sorted first": lambda t: t.sort_values("paper", ignore_index=True).to_csv(),
+    "R, sorted": lambda t: r_table(t.sort_values("paper"), ",", True),
     "pandas, no header": lambda t: t.to_csv(header=False),
     "pandas, rows numbered as id": lambda t: t.to_csv(index_label="id"),
     "pandas, Parquet": lambda t: t.sample(frac=1, random_state=0).to_parquet(),
@@ -154,6 +163,7 @@ MAY_NEED_THE_COLUMN = {
     "pandas, rows numbered as id": "paper",
     "pandas, shuffled": "paper",
     "pandas, Parquet": "paper",
+    "pandas, sorted": "paper",
 }
 
 

@@ -157,28 +157,30 @@ def _ends_by_content(
     one, two, three = (pc.unique(as_strings(table.columns[i][:_COMPARED_ROWS])) for i in free[:3])
     is_name = {i: any(map(is_word, table.sample[i])) for i in free[:3]}
     usual, is_telling = _overlap(one, two), len(table) >= TELLING_ROWS or is_name[third]
+    cells = table.sample[first]
+    counts = (is_counting(cells) or is_counting(cells, 1)) and len(cells) > 1
     # A DataFrame keeps its rows' numbers when some are dropped, or all are shuffled.
-    numbers = [int(cell) for cell in table.sample[first] if cell.isdecimal()]
-    never_repeat = len(one) == min(len(table), _COMPARED_ROWS) > 1 and not is_name[first]
-    rise = table.counts_rows(first) or (numbers == sorted(numbers) and 2 * len(three) > len(two))
-    if (
-        never_repeat
-        and is_name[second] == is_name[third]
-        and (_overlap(two, three) > usual or (rise and is_telling))
-    ):
-        ends, cause = (second, third), f"column {first + 1} seems to number the rows"
-    elif (
-        is_name[first] == is_name[third]
-        and len(three) >= len(two)
-        and (is_name[second] > is_name[third] or (is_telling and _overlap(one, three) > 2 * usual))
-    ):
+    never_repeat = len(one) == min(len(table), _COMPARED_ROWS) > 1 and all(
+        map(str.isdecimal, cells)
+    )
+    rise = never_repeat and cells == sorted(cells, key=int) and 2 * len(three) > len(two)
+    is_index = (counts or rise) and (is_telling or (usual == 0 and len(cells) > 3))
+    is_index |= never_repeat and _overlap(two, three) > usual
+    is_index |= all(re.match(r"\d+[-/]\d+[-/]\d+", cell) for cell in cells)
+    is_relation = is_name[second] > is_name[third] or (
+        is_telling and _overlap(one, three) > 2 * usual
+    )
+    if is_index and is_name[second] == is_name[third]:
+        ends, cause = (second, third), f"column {first + 1} seems to number or date the rows"
+    elif is_relation and is_name[first] == is_name[third] and len(three) >= len(two):
         ends, cause = (first, third), f"column {second + 1} seems to hold a relation"
     else:
         return first, second
-    if not (is_name[third] and options.weighted):  # Or else the other reading has no weights.
+    weight = "".join(f" --weight {i + 1}" for i in free[3:4] if is_number(table.sample[i][0]))
+    if weight or not (is_name[third] and options.weighted):  # Names cannot be weights.
         raise ValueError(
-            f"{table.heading}: {cause}: if so, pass --source {ends[0] + 1} --target {third + 1}; "
-            f"if the first two are the edges, pass --source {first + 1} --target {second + 1}"
+            f"{table.heading}: {cause}: if so, pass --source {ends[0] + 1} --target {third + 1}"
+            f"{weight}; or else --source {first + 1} --target {second + 1}"
         )
     notes.append(f"{cause}, so edges run from column {ends[0] + 1} to {third + 1}")
     return ends

@@ -29,6 +29,8 @@ _UNIX_TIME = r"^[1-9](\d{8,9}|\d{12})$"  # In seconds or milliseconds.
 
 def read_edge_list(text: str, options: Options, notes: list[str]) -> GraphData:
     if "}" in text:
+        has_data = re.match(r".*\{('.*)?\}(\n|$)", text)  # Then the first line is an edge.
+        options = replace(options, header=False) if has_data and not options.header else options
         text = _NETWORKX_REST.sub("", _NETWORKX_WEIGHT.sub(r"\1", text))
     is_header = partial(columns.has_usual_names, options=options)
     comment = LONE_MARK if options.text_ids else COMMENT
@@ -37,7 +39,7 @@ def read_edge_list(text: str, options: Options, notes: list[str]) -> GraphData:
         table = table.with_header(notes) if options.header else replace(table, names=None)
     elif table.names is None and columns.has_header(table, options):
         table = table.with_header(notes)
-    elif table.names is None and options.source is None:
+    if options.header is not False and options.source is None and len(table):
         lookalikes.refuse_other_layouts(table)
     return edges_of(table, options, notes)
 

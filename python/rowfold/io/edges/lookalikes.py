@@ -9,7 +9,7 @@ from rowfold.io.data import GraphData
 from rowfold.io.edges.names import MIXED
 from rowfold.io.errors import refuse, shown
 from rowfold.io.tables.layout import SPACE, split_line
-from rowfold.io.tables.table import Table
+from rowfold.io.tables.table import INDEX_NAMES, Table
 from rowfold.io.tables.values import SUMMARY, is_number, matches
 
 # As in (a, b) and [a, b], then a: b and a,b; and last a -> b.
@@ -19,11 +19,13 @@ _IF_NAMES = "or pass --text-ids if these are names"
 
 
 def refuse_other_layouts(table: Table) -> None:
-    """Numbers with no header that would pass for edges: a matrix, two rows, or a line of counts."""
-    columns, count, layout = table.sample, len(table), None
-    *sizes, edges = row = [columns[i][0] for i in table.filled]
-    if not all(map(is_number, row)):
+    """Unnamed numbers that would pass for edges: a matrix, two rows, or a line of counts."""
+    used = sorted(set(table.filled) - set(table.named(INDEX_NAMES)))
+    columns, count, layout = [table.sample[i] for i in used], len(table), None
+    row, header = [cells[0] for cells in columns], [table.names[i] for i in used if table.names]
+    if not row or not all(map(is_number, row + header)):
         return
+    *sizes, edges = row
     if count == 2 and len(columns) > 4:
         layout = "a row of sources and a row of targets"
     elif count == len(columns) > 2 and (
@@ -31,7 +33,7 @@ def refuse_other_layouts(table: Table) -> None:
         or all(re.fullmatch(r"0([.,]0*)?(e\+0+)?", c[i]) for i, c in enumerate(columns[:100]))
     ):
         layout = "a dense matrix"
-    elif edges == str(count - 1) and count > 3 and len(sizes) in (1, 2):
+    elif edges == str(count - 1) and count > 3 and not header and len(sizes) in (1, 2):
         ends = [cells[1:] for cells in table.columns[:2]]
         if "".join(sizes).isdecimal() and all(
             matches(cells, r"^\d{1,18}$").all() for cells in ends
@@ -42,7 +44,7 @@ def refuse_other_layouts(table: Table) -> None:
                 layout = "the counts of nodes and edges (delete the line)"
     if layout:
         raise ValueError(
-            f"{table.heading}: this looks like {layout}; if it is not, pass --no-header"
+            f"{table.heading}: this looks like {layout}; if it is not, pass --source and --target"
         )
 
 
@@ -65,7 +67,7 @@ def refuse_odd_names(
     for pattern in _PUNCTUATED:
         found = [[bool(re.search(pattern, cell)) for cell in table.sample[i]] for i in ends]
         for column, marked, others in zip(ends, found, found[::-1], strict=True):
-            if all(marked) and not any(others):
+            if all(marked) and (pattern == _PUNCTUATED[0] or not any(others)):
                 raise ValueError(
                     f"{table.at(0)}: one column's ids have punctuation, as in "
                     f"{shown(table.sample[column][0])}; remove it, choose other columns with "

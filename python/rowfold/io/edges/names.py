@@ -13,11 +13,19 @@ _ONE_KIND = (
     "u>v i>j s>t head>tail start>end parent>child citing>cited sender>receiver|recipient "
     "follower>followee|followed subject>object"
 )
+# How one name of a pair turns into the other.
+_TWINS = (
+    *((r"(?<=\D)1(?=(id)?$)", "2"), ("(?<=..)a$", "b"), (r"^a(?=\.)", "b"), ("^from", "to")),
+    *(("source", "target"), ("src", "dst"), ("orig(in)?$", "dest")),
+)
 _AFFIX = "(node|vertex|nid|ids?|idx|index|name)*"
 WEIGHTS = ("weight", "weights", "edgeweight", "w", "wt", "rweight")
 LIKE_WEIGHTS = ("value", "val", "cost", "strength")
 NEVER_ENDS = ("edgeid", "time", "timestamp", "date", "type", "label", "rating", "score")
-_RELATIVES = "friend|follow|neighbo|manager|parent|child|cite|citing|other|next|prev|related"
+_RELATIVES = (
+    r"(friend|follow|neighbo|manager|boss|parent|child|cit|other|next|related|call|alter|los|col)"
+    r"(s|ing|u?r|e[deirs]?|ren|umn)?\b"
+)
 _THINGS = "(user|item|movie|product|customer|author|paper|actor|film|book|song|student|course)s?"
 
 
@@ -37,23 +45,28 @@ def pairs(names: list[str], families: str) -> list[tuple[int, int]]:
 
 
 def occasional_pairs(names: list[str], more: str = " user>item") -> list[tuple[int, int]]:
-    """Such as u and v, protein1 and protein2, node_a and node_b, or Neo4j's a.name and b.name."""
+    """Such as u and v, protein1 and protein2, from_account and to_account, or a.name and b.name."""
     places = {re.sub("[-_ ]", "", name).lower(): index for index, name in enumerate(names)}
-    marks = ((r"(?<=\D)1(?=(id)?$)", "2"), ("(?<=..)a$", "b"), (r"^a(?=\.)", "b"))
-    twins = ((name, re.sub(first, second, name)) for name in places for first, second in marks)
+    twins = ((name, re.sub(first, second, name)) for name in places for first, second in _TWINS)
     numbered = [(places[one], places[other]) for one, other in twins if one != other in places]
     return pairs(names, _ONE_KIND + more) or numbered
 
 
 def is_key(name: str) -> bool:
     """As user_id, userId, a.name and id(a) are."""
-    return bool(re.fullmatch(r"(?i:.+[._ ](id|name|title|uuid)|\w*id\(\w+\))|.*[a-z]I[dD]", name))
+    return bool(
+        re.fullmatch(r"(?i:.+[._ ](id|name|title|uuid)|\w*id\(\w+\))|.*[a-z]I[dD]|[a-z]id", name)
+    )
 
 
 def are_one_kind(names: list[str]) -> bool | None:
     """Whether two columns' names are those of one kind of node; None if they do not say."""
     one, other = stems = [re.sub(f"{_AFFIX}$", "", plain_name(name)) for name in names]
-    is_pair = pairs(names, MIXED) or occasional_pairs(names, "") or max(map(len, stems)) < 2
+    is_pair = (
+        pairs(names, MIXED)
+        or occasional_pairs(names, "")
+        or (max(map(len, names)) < 2 and other != "i")
+    )
     if is_pair or one in other or other in one or re.search(_RELATIVES, f"{one} {other}"):
         return True
     return (

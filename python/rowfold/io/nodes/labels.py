@@ -1,5 +1,6 @@
 """Labels and the split, from a table of nodes."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,18 +15,15 @@ from rowfold.io.nodes.rows import LABEL_NAMES, NodeTable
 from rowfold.io.options import Options
 from rowfold.io.tables.ids import NUMERAL, composed, doubts_about_names
 from rowfold.io.tables.table import TELLING_ROWS, Table
-from rowfold.io.tables.values import MISSING, as_strings, is_word, matches
+from rowfold.io.tables.values import MISSING, as_strings, matches
 
 _PARTS = dict(
     zip(MASKS, ("train|training", "val|valid|validation|dev", "test|testing"), strict=True)
 )
-_FLAGS = {
-    name: [form.format(word) for word in words.split("|") for form in ("{}mask", "is{}")]
-    for name, words in _PARTS.items()
-}
 _TRUE, _FALSE = r"(?i)^(1([.,]0*)?|true|t|yes|y)$", r"(?i)^(0([.,]0*)?|false|f|no|n)$"
+_FEW_COLUMNS = 20  # Among more, the labels are told by their name alone.
+_DOUBT = "{} could be a class or mean no label; pass --doubtful-labels classes or missing"
 SPLIT_NAMES = ("split", "subset")
-FLAG_NAMES = [name for names in _FLAGS.values() for name in names]
 
 
 def label_column(source: NodeTable, options: Options, has_features: bool) -> int:
@@ -36,13 +34,14 @@ def label_column(source: NodeTable, options: Options, has_features: bool) -> int
         return column
 
     def has_classes(column: int) -> bool:
-        """Gephi's Label is a caption for each node, and its timeset is empty."""
-        cells = table.sample[column]
-        is_caption = len(set(cells)) == len(cells) >= TELLING_ROWS and is_word(cells[0])
-        return not is_caption and table.holds_anything(column)
+        """Gephi's Label is a caption for each node and its timeset empty; Neo4j's is a constant."""
+        count = len(pc.unique(as_strings(table.columns[column])))
+        is_caption = count == len(table) and (table.names or [""] * (column + 1))[column] == "Label"
+        return len(table) < TELLING_ROWS or (count > 1 and not is_caption)
 
-    found = sorted(set(source.columns) - set(table.named([*SPLIT_NAMES, *FLAG_NAMES])))
-    found = list(filter(has_classes, found)) or found
+    found = sorted(set(source.columns) - set(split_columns(table)))
+    if len(found) < _FEW_COLUMNS:
+        found = list(filter(has_classes, found)) or found
     for names in LABEL_NAMES:
         found = table.named(names, found) or found
     if len(found) == 1 or (found and has_features and table.names is None):
@@ -67,8 +66,11 @@ def _parse(
     table: Table, column: int, options: Options, notes: list[str]
 ) -> tuple[NDArray[Any], Any]:
     cells = composed(as_strings(table.columns[column]))
-    given = ~matches(cells, MISSING)
-    words = pc.unique(cells.filter(~given & matches(cells, r"\w"))).to_pylist()
+    given, doubtful = ~matches(cells, MISSING), matches(cells, "(?i)^(none|-)$")
+    if options.doubtful_labels is None and (given & ~matches(cells, NUMERAL)).sum() > 1:
+        refuse(doubtful, cells, table.at, _DOUBT)
+    given |= doubtful & (options.doubtful_labels == "classes")
+    words = filter(None, pc.unique(cells.filter(~given)).to_pylist())
     notes.extend(f"{word!r} was read as no label" for word in words)
     labels, wrong = np.full(len(cells), -1, np.int64), given & ~matches(cells, NUMERAL)
     if wrong.sum() > 1 or (wrong.any() and given.sum() < TELLING_ROWS):
@@ -83,35 +85,52 @@ def _parse(
     labels[given] = values
     classes = np.unique(labels[given])
     negatives = int((classes < 0).sum())
-    if not negatives or options.negative_labels == "missing":
+    if not negatives or options.doubtful_labels == "missing":
         return labels, None
-    if options.negative_labels is None and len(classes) - negatives > 1:
+    if options.doubtful_labels is None and len(classes) - negatives > 1:
         # One negative number apart from the rest is the usual mark; a scale runs through zero.
-        if negatives > 1 or classes[0] == -classes[-1]:
-            problem = (
-                "{} could be a class or mean no label; pass --negative-labels classes or missing"
-            )
-            refuse(given & (labels < 0), cells, table.at, problem)
+        if negatives > 1 or classes[0] == -classes[-1] or (classes[0] == -1 and len(classes) == 3):
+            refuse(given & (labels < 0), cells, table.at, _DOUBT)
         return labels, None
     labels[given] = np.searchsorted(classes, labels[given])
     return labels, text_array(list(map(str, classes)))
 
 
-def with_split(data: GraphData, source: NodeTable, label: int | None, is_plain: bool) -> GraphData:
-    """From a column that names each node's part, or else from a column of flags for each part."""
-    table, columns = source.table, set(source.columns) - {label}
-    chosen = {}
-    for name, flags in () if is_plain else _FLAGS.items():
-        for column in table.named(flags, columns):
+def split_columns(table: Table) -> dict[int, str | None]:
+    """The columns of flags, each with the mask that it is, and with None those that name a part."""
+    found: dict[int, str | None] = dict.fromkeys(table.named(SPLIT_NAMES))
+    bare = "?" if {"train", "test"} <= set(table.plain_names) else ""  # One alone may be a vehicle.
+    flags = {mask: re.compile(rf"is({w})|({w})(masks?\d*){bare}") for mask, w in _PARTS.items()}
+    parts = re.compile("(?i)" + "|".join(_PARTS.values()))
+    for column, name in enumerate(table.plain_names):
+        found.update((column, mask) for mask, pattern in flags.items() if pattern.fullmatch(name))
+        if all(map(parts.fullmatch, set(table.sample[column]) - {""} or {""})):
             cells = as_strings(table.columns[column])
-            chosen[name] = matches(cells, _TRUE)
-            known = chosen[name] | matches(cells, _FALSE) | matches(cells, MISSING)
-            refuse(~known, cells, table.at, f"{name} must be true or false, got {{}}")
-    for column in table.named(SPLIT_NAMES, columns)[:1]:
+            if all(
+                matches(cells, f"(?i)^({_PARTS[m]})$").any() for m in ("train_mask", "test_mask")
+            ):
+                found.setdefault(column)
+    return found
+
+
+def with_split(
+    data: GraphData, source: NodeTable, label: int | None, options: Options
+) -> GraphData:
+    """From a column that names each node's part, or else from a column of flags for each part."""
+    table, chosen = source.table, {}
+    found = split_columns(table)
+    if options.feature_columns == "plain":
+        found = dict.fromkeys(table.named(SPLIT_NAMES))
+    for column in (i for i in found if i in source.columns and i != label):
         cells = as_strings(table.columns[column])
-        chosen = {name: matches(cells, f"(?i)^({words})$") for name, words in _PARTS.items()}
-        known = np.any([*chosen.values(), matches(cells, MISSING)], axis=0)
-        refuse(~known, cells, table.at, "the split must be train, val, test or empty, got {}")
+        if (mask := found[column]) is None:
+            chosen = {name: matches(cells, f"(?i)^({words})$") for name, words in _PARTS.items()}
+            known = np.any([*chosen.values(), matches(cells, MISSING)], axis=0)
+            refuse(~known, cells, table.at, "the split must be train, val, test or empty, got {}")
+            break
+        known = matches(cells, _TRUE) | matches(cells, _FALSE) | matches(cells, MISSING)
+        refuse(~known, cells, table.at, f"{mask} must be true or false, got {{}}")
+        chosen.setdefault(mask, matches(cells, _TRUE))  # Of several splits, the first.
     masks: dict[str, Any] = {name: np.zeros(data.num_nodes, np.bool_) for name in MASKS}
     for name, rows in chosen.items():
         masks[name][source.nodes[rows]] = True

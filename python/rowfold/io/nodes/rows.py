@@ -37,7 +37,10 @@ from rowfold.io.tables.values import (
 
 # In order of preference.
 ID_NAMES = (("node", "nodeid", "nid", "vertex", "vertexid"), ("id",), ("name", "nodename", "key"))
-LABEL_NAMES = (("label", "labels", "class", "classlabel", "classid"), ("category", "target", "y"))
+LABEL_NAMES = (
+    ("label", "labels", "class", "classlabel", "classid", "nlabel"),
+    ("category", "target", "y"),
+)
 _RIVAL_SHARE = 0.8  # A column with this share of the best one's ids could hold them too.
 
 
@@ -67,6 +70,10 @@ def read_node_table(
             for i in table.named([plain_name(kind)]):
                 columns[i] = pc.binary_join_element_wise(kind, as_strings(columns[i]), ":")
         table = replace(table, columns=columns)
+    # Of two tables, only one may have a column of that name.
+    is_name = isinstance(options.id_column, str) and is_word(options.id_column)
+    if is_name and not table.named([plain_name(str(options.id_column))]):
+        options = replace(options, id_column=None)
     if options.id_column is None:
         key = _id_column(table, known, notes)
     else:
@@ -145,7 +152,8 @@ def _columns_with_ids(table: Table, known: Cells) -> list[int]:
         return pc.is_in(composed(pc.replace_substring_regex(cells, r"^(\d+)[.,]0+$", r"\1")), known)
 
     # Only a column whose first cells differ, and name some nodes, is worth a look at all of them.
-    rows, ruled_out = len(table.sample[0]), table.named([*LABEL_NAMES[0], "rank"])
+    rows, ruled_out = len(table.sample[0]), table.named(LABEL_NAMES[0])
+    ruled_out += [i for i, name in enumerate(table.plain_names) if name.endswith("rank")]
     varied = [
         i for i in table.filled if 8 * len(set(table.sample[i])) > rows and i not in ruled_out
     ]
@@ -157,17 +165,20 @@ def _columns_with_ids(table: Table, known: Cells) -> list[int]:
 
 def _id_column(table: Table, known: Cells, notes: list[str]) -> int:
     """The column that holds the graph's ids. Of several, a name or mere counting decides."""
-    found = _columns_with_ids(table, known)
+    found, indexes = _columns_with_ids(table, known), table.named(INDEX_NAMES)
     counters = list(filter(table.counts_rows, found))
-    rivals = [i for i in found if i not in counters] if len(table.filled) > 2 else []
-    if rivals:
-        found = [i for i in found if i not in table.named(INDEX_NAMES, counters)]
-    found = found or table.filled
+    rivals: list[int] = []
+    if set(found) <= set(indexes):  # Row numbers may name nodes by chance.
+        found = table.named(ID_NAMES[0] + ID_NAMES[1]) or found or table.filled
+    elif len(table.filled) > 2:  # Of two, the other holds the values.
+        found = [i for i in found if i not in indexes or i not in counters]
+        rivals = [i for i in found if i not in counters or table.names is not None]
     named = [i for names in ID_NAMES for i in table.named(names, found)]
     key = [*named, *table.named(INDEX_NAMES, found), *found][0]
     # Row numbers are often called id, but never node.
     is_settled = key in named and (key not in counters or key in table.named(ID_NAMES[0]))
     others = [i for i in rivals if not table.columns[i].equals(table.columns[key])]
+    others = [i for i in others if key not in named or i not in indexes]
     if others and not is_settled and len(table) >= TELLING_ROWS:
         raise table.undecided([key, *others], "hold the nodes' ids", "--id-column")
     if key != table.filled[0] or key in table.named(INDEX_NAMES):

@@ -21,7 +21,7 @@ from rowfold.io.tables.table import SAMPLE_ROWS, Table
 from rowfold.io.tables.text import without_comments
 from rowfold.io.tables.values import Cells, as_mask
 
-_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)')  # Excel's first line.
+_DECLARED = re.compile(r'"?sep=([\t ,;:|])"?[,;\t]*(?=\n)')  # Excel's first line.
 # Only after numbers is it sure that the mark is not part of a name.
 _TRAILING_COMMENT = re.compile(r"(?m)^([-+0-9.,;|eE \t]*[0-9][,;|]?) +[#%] +[^\W\d].*")
 _SQUEEZES = ((b"\t", b" "), (b"\xc2\xa0", b" "), (b"  ", b" "), (b"\n ", b"\n"), (b" \n", b"\n"))

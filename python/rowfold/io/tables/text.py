@@ -14,7 +14,7 @@ Comments = list[tuple[int, str]]
 
 # A spreadsheet's error value starts with # too, but stands for a missing cell.
 SPREADSHEET_ERROR = r"#(N/A|NV|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)"
-COMMENT = rf"(?!{SPREADSHEET_ERROR})(#|%|//)"
+COMMENT = rf"(?!{SPREADSHEET_ERROR})(#|%|//|```)"
 LONE_MARK = r"(#+|%+|//)(?!\S)"  # A comment where ids are known to be names, as #python may be.
 _COPIES_OF_TEXT = 3  # The text, its cells, and the columns that are taken from those.
 _BYTES_PER_LINE = 48  # At least: its number, offsets for it and its cells, and their values.
@@ -83,7 +83,7 @@ def without_comments(text: str, mark: str) -> tuple[str, Comments]:
         return "\n"
 
     # Most files have comments only at the top, so the search stops after the last possible one.
-    if (last := max(text.rfind(start) for start in "#%/c" if start in mark)) < 0:
+    if (last := max(text.rfind(start) for start in "#%/`c" if start in mark)) < 0:
         return text, []
     end = text.find("\n", last) + 1 or len(text)
     return re.sub(rf"\n[ \t]*(?:{mark}).*", take, "\n" + text[:end])[1:] + text[end:], comments

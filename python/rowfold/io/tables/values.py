@@ -21,7 +21,7 @@ Cells = Any
 MISSING = rf"(?i)^(|na|n/a|nan|null|none|<na>|nat|\\N|\?|-|{SPREADSHEET_ERROR})$"
 SUMMARY = r"(?i)^((grand )?totals?|sum|average|mean):?$"
 # No comma at either end, where it is rather a separator.
-NUMBER = "[-+\u2212]?([0-9]+([.,][0-9]+)*[.]?|[.][0-9]+)([eE][-+]?[0-9]+)?"
+NUMBER = "[-+\u2212]?([0-9]+([.,][0-9]{3})*([.,][0-9]+|[.])?|[.][0-9]+)([eE][-+]?[0-9]+)?"
 _PIECE_CELLS = 1 << 16
 _SPELLED = r"^[-+]?((\d+|[1-9]\d{0,2}([G]\d{3})+)([M]\d*)?|[M]\d+)([eE][-+]?\d+)?$"
 _WITH_MARK = {m: _SPELLED.replace("G", group).replace("M", m) for m, group in (".,", ",.")}
@@ -31,6 +31,7 @@ _DECORATIONS = {
     "(\\d)[ '\u00a0\u2019\u202f](\\d{3})(?:[ '\u00a0\u2019\u202f](\\d{3}))?": r"\1\2\3",
     "[ \u00a0\u202f]?[$€£¥%][ \u00a0]?": "",
     r"^\((.+)\)$": r"-\1",
+    "^-$": "0",  # An accountant's, after a currency.
     "(?i)^true$": "1",
     "(?i)^false$": "0",
 }
@@ -106,7 +107,7 @@ def parse_numbers(
         if mark is None:  # Any mark that is left has three digits after it.
             points, commas = matches(plain, r"\."), matches(plain, ",")
             mark = "," if separator == ";" and not points.any() else "."
-            doubtful = points & ~points.all() & (separator == ";") | commas & (mark == ".")
+            doubtful = points & (separator == ";") | commas & (mark == ".")
             problem = (
                 "{} could have a decimal mark or a thousands mark; name the first with --decimal"
             )
