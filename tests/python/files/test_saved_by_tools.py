@@ -145,6 +145,8 @@ NODE_TABLES = {
     "pandas, index reset": lambda t: t.reset_index().to_csv(),
     "pandas, shuffled": lambda t: t.sample(frac=1, random_state=0).to_csv(),
     "pandas, sorted": lambda t: t.sort_values("paper").to_csv(),
+    "pandas, sorted, no header": lambda t: t.sort_values("paper").to_csv(header=False),
+    "pandas, index reset twice": lambda t: t.reset_index().reset_index().to_csv(index=False),
     "pandas, sorted first": lambda t: t.sort_values("paper", ignore_index=True).to_csv(),
     "R, sorted": lambda t: r_table(t.sort_values("paper"), ",", True),
     "pandas, no header": lambda t: t.to_csv(header=False),
@@ -164,6 +166,7 @@ MAY_NEED_THE_COLUMN = {
     "pandas, shuffled": "paper",
     "pandas, Parquet": "paper",
     "pandas, sorted": "paper",
+    "pandas, sorted, no header": 2,
 }
 
 

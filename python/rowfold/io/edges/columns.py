@@ -166,6 +166,7 @@ def _ends_by_content(
     rise = never_repeat and cells == sorted(cells, key=int) and 2 * len(three) > len(two)
     is_index = (counts or rise) and (is_telling or (usual == 0 and len(cells) > 3))
     is_index |= never_repeat and _overlap(two, three) > usual
+    is_index |= is_telling and usual == 0 and _overlap(two, three) > 0.25  # As times would.
     is_index |= all(re.match(r"\d+[-/]\d+[-/]\d+", cell) for cell in cells)
     is_relation = is_name[second] > is_name[third] or (
         is_telling and _overlap(one, three) > 2 * usual

@@ -23,8 +23,8 @@ WEIGHTS = ("weight", "weights", "edgeweight", "w", "wt", "rweight")
 LIKE_WEIGHTS = ("value", "val", "cost", "strength")
 NEVER_ENDS = ("edgeid", "time", "timestamp", "date", "type", "label", "rating", "score")
 _RELATIVES = (
-    r"(friend|follow|neighbo|manager|boss|parent|child|cit|other|next|related|call|alter|los|col)"
-    r"(s|ing|u?r|e[deirs]?|ren|umn)?\b"
+    r"(friend|follow|neighbo|manager|boss|parent|child|other|next|related|call|alter|los|col)"
+    r"(s|ing|u?r|e[deirs]?|ren|umn)?\b|citing|cite[ds]"
 )
 _THINGS = "(user|item|movie|product|customer|author|paper|actor|film|book|song|student|course)s?"
 
@@ -67,7 +67,12 @@ def are_one_kind(names: list[str]) -> bool | None:
         or occasional_pairs(names, "")
         or (max(map(len, names)) < 2 and other != "i")
     )
-    if is_pair or one in other or other in one or re.search(_RELATIVES, f"{one} {other}"):
+    if (
+        is_pair
+        or one.endswith(other)
+        or other.endswith(one)
+        or re.search(_RELATIVES, f"{one} {other}")
+    ):
         return True
     return (
         False if all(map(is_key, names)) or all(re.fullmatch(_THINGS, s) for s in stems) else None

@@ -41,6 +41,7 @@ LABEL_NAMES = (
     ("label", "labels", "class", "classlabel", "classid", "nlabel"),
     ("category", "target", "y"),
 )
+_CHANCE_SHARE = 0.1  # A table that names fewer of the nodes is of another graph.
 _RIVAL_SHARE = 0.8  # A column with this share of the best one's ids could hold them too.
 
 
@@ -78,10 +79,17 @@ def read_node_table(
         key = _id_column(table, known, notes)
     else:
         key = table.find(options.id_column, "--id-column")
-    is_numbered = table.names is None and key > 0 and table.counts_rows(0)
+    is_numbered = table.names is None and key == 1 and _starts_with_index(table, options)
     left_out = [key, *table.named(INDEX_NAMES), *([0] if is_numbered else [])]
     data, nodes = _find_nodes(data, known, table, key, options, may_add, notes)
     return data, NodeTable(table, key, [i for i in table.filled if i not in left_out], nodes)
+
+
+def _starts_with_index(table: Table, options: Options) -> bool:
+    """Whether the first column could be a DataFrame's index, in any order."""
+    cells = table.sample[0]
+    is_index = all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells) >= TELLING_ROWS
+    return options.feature_columns != "plain" and (is_index or table.counts_rows(0))
 
 
 def _spelled(ids: NDArray[Any]) -> Cells:
@@ -171,8 +179,13 @@ def _id_column(table: Table, known: Cells, notes: list[str]) -> int:
     if set(found) <= set(indexes):  # Row numbers may name nodes by chance.
         found = table.named(ID_NAMES[0] + ID_NAMES[1]) or found or table.filled
     elif len(table.filled) > 2:  # Of two, the other holds the values.
-        found = [i for i in found if i not in indexes or i not in counters]
-        rivals = [i for i in found if i not in counters or table.names is not None]
+        rivals = found = [i for i in found if i not in indexes or i not in counters]
+        if (
+            table.names is None
+            and counters[:2] == [0, 1]
+            and table.columns[0].equals(table.columns[1])
+        ):
+            found = found[1:]  # The rows' numbers, before the same numbers as ids.
     named = [i for names in ID_NAMES for i in table.named(names, found)]
     key = [*named, *table.named(INDEX_NAMES, found), *found][0]
     # Row numbers are often called id, but never node.
@@ -206,8 +219,9 @@ def _find_nodes(
         return data, places[codes]
     unmatched = known.filter(pc.invert(pc.is_in(known, given)))
     # A matrix or an archive says how many nodes there are, and its arrays have that many rows.
+    is_foreign = (~is_new).sum() <= _CHANCE_SHARE * min(len(ids), len(known))
     has_arrays = any(getattr(data, name) is not None for name in ("y", "order", *MASKS))
-    is_closed = isinstance(data.ids, int) or has_arrays or not may_add or is_new.all()
+    is_closed = isinstance(data.ids, int) or has_arrays or not may_add or is_foreign
     # Row numbers that miss some nodes and add others are not ids, or start from the wrong number.
     if is_closed or (options.id_column is None and len(unmatched) and table.counts_rows(key)):
         where = "a node of the graph" if may_add else "among the nodes that have features"

@@ -116,8 +116,12 @@ def _parse(
     )
     if table is None and misfits:
         index, cells = misfits.popitem()
-        hint = "a decimal comma or a separator in a name needs quotes"
-        hint = "if this is not a table, give its --format" if separator == SPACE else hint
+        hint = "each column needs a name, and a decimal comma or a separator needs quotes"
+        hint = (
+            "name each column, or if this is no table give its --format"
+            if separator == SPACE
+            else hint
+        )
         hint = "the file seems to be cut off" if is_cut and index == count - 2 else hint
         raise ValueError(
             f"line {lines[min(index, len(lines) - 1)]}: expected {width} cells, got {len(cells)} "

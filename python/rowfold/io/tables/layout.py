@@ -85,6 +85,7 @@ def lacks_corner(
     if len(top) != usual_width(below) - 1 or not any(any(row[len(top) :]) for row in below):
         return False
     is_numbered = is_header(top) and is_counting([row[0] for row in below], 1)
+    is_numbered &= len(top) > 2 or not any("." in row[-1] for row in below)  # Or unnamed weights.
     return (is_quoted and all(top)) or (is_numbered and separator != ",")  # Or a decimal comma.
 
 

@@ -19,7 +19,7 @@ from rowfold.io.tables.values import Cells, as_mask, as_strings, is_number, is_w
 
 SAMPLE_ROWS = 100
 TELLING_ROWS = 10  # Fewer rows than this may show any pattern by chance.
-INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")  # What pandas and R call their rows' names.
+INDEX_NAMES = ("", "index", "unnamed0", "level0", "indexlevel0")  # From pandas and R.
 
 
 @dataclass(frozen=True, eq=False)
