@@ -96,6 +96,9 @@ def _read_matrix(archive: Archive, path: str | os.PathLike[str]) -> GraphData:
     if (shape := archive.read("shape", "integers")).shape != (2,) or shape.min() < 0:
         raise ValueError(f"shape must be two counts, got {shape}")
     rows, columns = shape.tolist()
+    for name, holding in {"format": "text", "_is_array": "numbers"}.items():
+        if name in archive.names:
+            archive.read_one(name, holding)
     check_node_count(max(rows, columns))
     stored = archives.as_floats("data", archive.read("data", "numbers")).shape
     # Even where there are no blocks or diagonals, SciPy makes indices for one.

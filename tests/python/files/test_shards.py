@@ -91,6 +91,13 @@ def test_there_may_be_more_parts_than_nodes(tmp_path, nodes):
     assert sum(len(read_shard(tmp_path, rank, 3)[1].part.nodes) for rank in range(3)) == nodes
 
 
+def test_one_long_id_does_not_multiply_a_shard_s_size(tmp_path):
+    ids = np.array(["x" * 100_000, *map(str, range(1, SMALL.num_nodes))], object)
+    manifest = write_shards(tmp_path, replace(SMALL, ids=ids), 1)
+    assert read_shard(tmp_path, 0, 1)[1].node_ids.tolist() == ids.tolist()
+    assert manifest.shards[0]["bytes"] < 1e6
+
+
 def test_version_1_stays_readable():
     """Edges 0>1, 1>2, 2>0 and 2>1, with node 1 on the second rank."""
     manifest, shard = read_shard(DATA / "shards_v1", 1, 2)

@@ -73,7 +73,8 @@ def _numbers_the_columns(table: Table) -> bool | None:
     ids, codes = number_ids(table.columns[:2], table.at, False, [])
     sources, targets = codes.reshape(2, -1).astype(np.int64)
     pairs, reverses = sources * len(ids) + targets, targets * len(ids) + sources
-    for skipped in (0, 1):  # In only one reading has every edge its reverse.
+    # In only one reading has every edge its reverse. A few edges may have theirs by chance.
+    for skipped in (0, 1) if len(table) > TELLING_ROWS else (0,):
         if np.array_equal(np.sort(pairs[skipped:]), np.sort(reverses[skipped:])):
             return bool(skipped)
     is_apart = ids.dtype.kind == "i" and min(sources[1:].min(), targets[1:].min()) > 1
