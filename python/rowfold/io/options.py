@@ -1,6 +1,7 @@
 """How to read a file, where the file itself does not say."""
 
 import codecs
+import os
 from dataclasses import dataclass
 
 CHOICES = {
@@ -11,6 +12,7 @@ CHOICES = {
 }
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
+AnyPath = str | os.PathLike[str]
 Column = str | int
 """A name in the header, or a position counted from 1."""
 

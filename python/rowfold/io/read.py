@@ -1,6 +1,5 @@
 """`read_graph`: tells a file's format, and hands it to that format's reader."""
 
-import os
 import re
 from dataclasses import fields, replace
 from pathlib import Path
@@ -9,9 +8,7 @@ from rowfold._extras import require
 from rowfold.io.data import GraphData
 from rowfold.io.errors import naming
 from rowfold.io.npz import array_names, read_npz
-from rowfold.io.options import CHOICES, Column, Options
-
-AnyPath = str | os.PathLike[str]
+from rowfold.io.options import CHOICES, AnyPath, Column, Options
 
 _LIBRARIES = ("pyarrow", "scipy", "bs4", "xopen")
 _MARKS = {
@@ -94,7 +91,10 @@ def read_graph(
             data.require_square("adding both directions")
         data = data.with_reverses(~data.has_reverse())
     if features is not None or labels is not None:
-        data = _with_tables(data, features, labels, options)
+        require("cli", "Reading features or labels", only=_LIBRARIES)
+        from rowfold.io.nodes.attach import with_tables
+
+        data = with_tables(data, features, labels, options)
     return data
 
 
@@ -129,52 +129,3 @@ def _read_text_or_parquet(path: Path, options: Options, notes: list[str]) -> Gra
         "dimacs": line_formats.read_dimacs,
     }
     return readers[format](text, options, notes)
-
-
-def _with_tables(
-    data: GraphData, features: AnyPath | None, labels: AnyPath | None, options: Options
-) -> GraphData:
-    """The features settle which nodes there are, and the labels what may not be a feature."""
-    require("cli", "Reading features or labels", only=_LIBRARIES)
-    from rowfold.io.nodes.features import with_features
-    from rowfold.io.nodes.labels import label_column, with_labels, with_split
-    from rowfold.io.nodes.rows import read_node_table
-    from rowfold.io.tables.table import plain_name
-
-    is_shared = features is not None and labels is not None and os.path.samefile(features, labels)
-    feature_notes: list[str] = []
-    label_notes: list[str] = []
-    tables, column, label_name = [], None, None
-    data = data if labels is None else replace(data, y=None)
-    for path, own_notes in (
-        (features, feature_notes),
-        (None if is_shared else labels, label_notes),
-    ):
-        if path is not None:
-            with naming(path):
-                may_add = own_notes is feature_notes or (features is None and data.x is None)
-                data, table = read_node_table(
-                    data, Path(path).read_bytes(), options, may_add, own_notes
-                )
-            tables.append(table)
-    if (name := options.id_column) is not None and not tables[0].table.named(
-        [plain_name(str(name))]
-    ):
-        with naming(labels or features or ""):
-            tables[-1].table.find(name, "--id-column")  # Raises, if neither table has it.
-    if labels is not None:
-        with naming(labels):
-            column = label_column(tables[-1], options, is_shared)
-            label_name = next(iter(tables[-1].table.plain_names[column:]), None)
-            data = with_labels(data, tables[-1], column, options, label_notes)
-    if features is not None:
-        with naming(features):
-            own = column if is_shared else None
-            data = with_features(data, tables[0], own, label_name, options, feature_notes)
-            if not is_shared and options.feature_columns != "plain":
-                data = with_split(data, tables[0], None, options)
-    if labels is not None:
-        with naming(labels):
-            data = with_split(data, tables[-1], column, options)
-    notes = [(features, note) for note in feature_notes] + [(labels, note) for note in label_notes]
-    return data.noting(*(f"{Path(path or '').name}: {note}" for path, note in notes))

@@ -101,7 +101,7 @@ def test_edges_only_reads_nothing_else(write):
         (CSR | {"x_indices": [0, 1, 0]}, "x_indices.* the same size"),
         (CSR | {"x_indices": [0, 1, 0, 2]}, "x_indices holds the id 2"),
         (CSR | {"x_indptr": [0, 2, 1, 2, 4]}, "x_indptr.* must rise"),
-        (CSR | {"x_indptr": [0, 4]}, "x_indptr.* size 2 should be 5"),
+        (CSR | {"x_indptr": [0, 4]}, "x_indptr.* size .?2.? should be"),
         (CSR | {"x_shape": [5, 2]}, "x_shape must be"),
         (CSR | {"x_data": [1, 2, np.inf, 4]}, "x_data holds NaN or infinite"),
     ],

@@ -217,7 +217,9 @@ def _nodes(cells: Cells, at: Locate, count: int) -> NDArray[np.int32]:
 
     def convert(part: Cells) -> Any:
         is_whole = pc.and_(pc.ascii_is_decimal(part), pc.less(pc.binary_length(part), 19))
-        return pc.if_else(is_whole, part, "0").cast(pa.int64()).to_numpy()
+        numbers = np.zeros(len(part), np.int64)
+        numbers[as_mask(is_whole)] = part.filter(is_whole).cast(pa.int64()).to_numpy()
+        return numbers
 
     numbers = np.concatenate(in_pieces(convert, cells))
     refuse((numbers < 1) | (numbers > count), cells, at, f"node {{}} is not from 1 to {count}")

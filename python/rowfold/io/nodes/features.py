@@ -58,8 +58,7 @@ def with_features(
         refuse(np.isnan(blocks[column][0]) & (mode != "all"), cells, at, problem)
     for column in sorted(set(columns) - set(numeric)) if mode == "all" else ():
         with suppress(ValueError):  # A column of lists has no text.
-            cells = as_strings(table.columns[column])
-            cells = pc.if_else(matches(cells, MISSING), None, cells)
+            cells = values.with_nulls(as_strings(table.columns[column]))
             if (block := _encoded(cells, table.title(column), notes)) is not None:
                 blocks[column] = block
     gaps = {i: count for i in sorted(blocks) if (count := int(np.isnan(blocks[i]).sum()))}

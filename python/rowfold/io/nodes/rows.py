@@ -49,6 +49,7 @@ _RIVAL_SHARE = 0.8  # A column with this share of the best one's ids could hold 
 class NodeTable:
     table: Table
     key: int  # The column of the ids.
+    is_key_inferred: bool  # Or else the options gave it.
     columns: list[int]  # Those that may hold values.
     nodes: NDArray[Any]  # Of each row.
 
@@ -82,7 +83,8 @@ def read_node_table(
     is_numbered = table.names is None and key == 1 and _starts_with_index(table, options)
     left_out = [key, *table.named(INDEX_NAMES), *([0] if is_numbered else [])]
     data, nodes = _find_nodes(data, known, table, key, options, may_add, notes)
-    return data, NodeTable(table, key, [i for i in table.filled if i not in left_out], nodes)
+    values = [i for i in table.filled if i not in left_out]
+    return data, NodeTable(table, key, options.id_column is None, values, nodes)
 
 
 def _starts_with_index(table: Table, options: Options) -> bool:

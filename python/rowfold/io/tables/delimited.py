@@ -20,6 +20,7 @@ from rowfold.io.tables.layout import BLANKS, SPACE, IsHeader, split_line
 from rowfold.io.tables.table import SAMPLE_ROWS, Table
 from rowfold.io.tables.text import without_comments
 from rowfold.io.tables.values import Cells, as_mask
+from rowfold.runtime import get_num_threads
 
 _DECLARED = re.compile(r'"?sep=([\t ,;:|])"?[,;\t]*(?=\n)')  # Excel's first line.
 # Only after numbers is it sure that the mark is not part of a name.
@@ -148,7 +149,9 @@ def _read_csv(content: bytes, separator: str, width: int, on_misfit: Any) -> Any
         return pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=is_first, block_size=min(block_size, 1 << 30)
+                column_names=names,
+                use_threads=is_first and get_num_threads() > 1,
+                block_size=min(block_size, 1 << 30),
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,

@@ -72,6 +72,11 @@ def as_strings(cells: Cells) -> Cells:
         raise ValueError(f"a column holds {cells.type}, not numbers or text") from None
 
 
+def with_nulls(cells: Cells) -> Cells:
+    """Null for each missing value. Older Arrow's `if_else` garbles text that has been sliced."""
+    return cells.take(pa.array(np.arange(len(cells)), mask=matches(cells, MISSING)))
+
+
 def undecorated(cells: Cells) -> Cells:
     if matches(cells, r"[^-+0-9.,eE]").any():
         for pattern, replacement in _DECORATIONS.items():
@@ -100,7 +105,7 @@ def parse_numbers(
             )
     if values is None:
         cells = as_strings(cells)
-        plain = pc.if_else(matches(cells, MISSING), "0", undecorated(cells))
+        plain = undecorated(with_nulls(cells).fill_null("0"))
         fits = {each: matches(plain, pattern) for each, pattern in _WITH_MARK.items()}
         refuse(~fits["."] & ~fits[","], cells, at, f"{what} must be a number, got {{}}{hint}")
         mark = mark or decimal_mark(plain.filter(fits["."] != fits[","])[:1].to_pylist())
