@@ -51,8 +51,8 @@ def test_the_metadata(wheel):
     assert all(metadata[key] for key in ("Summary", "License-Expression", "Requires-Python"))
     assert "Typing :: Typed" in metadata.get_all("Classifier")
     assert sorted(metadata.get_all("Provides-Extra")) == ["all", "cli", "metis", "torch"]
-    (required,) = [line for line in metadata.get_all("Requires-Dist") if "extra ==" not in line]
-    assert required.startswith("numpy")
+    required = [line for line in metadata.get_all("Requires-Dist") if "extra ==" not in line]
+    assert [line.partition(">")[0] for line in required] == ["numpy", "xxhash"]
 
 
 @pytest.mark.skipif("ROWFOLD_SDIST" not in os.environ, reason="no sdist was made")
