@@ -68,7 +68,8 @@ def test_a_seed_gives_the_same_checkpoint_in_the_same_order(row):
 
 
 def test_the_recording_that_stands_in_for_dgl_is_dgls():
-    assert_close(torch.load(RECORDING), recording())
+    # Some gradients cancel to zero, and what rounding leaves of them varies with the processor.
+    assert_close(torch.load(RECORDING), recording(), terms=1)
 
 
 @each(LAYERS)

@@ -27,7 +27,7 @@ _EDGE_OPTIONS = (
     {"format": "adjlist", "separator": ",", "text_ids": True},
 )
 _GRAPHS = (
-    ("graph.csv", "0,1\n1,2\n"),
+    ("graph.csv", "0 1\n1 2\n"),
     ("graph.csv", "source,target\na,b\nb,c\n"),
     ("graph.gr", "p sp 3 1\na 1 2\n"),
     ("graph.gr", "p sp 0 0\n"),

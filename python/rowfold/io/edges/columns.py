@@ -71,11 +71,11 @@ def _numbers_the_columns(table: Table) -> bool | None:
     if any(all(cell and not cell.isdecimal() for cell in cells[1:]) for cells in table.sample):
         return True  # Words or fractions stand below it.
     ids, codes = number_ids(table.columns[:2], table.at, False, [])
-    sources, targets = codes.reshape(2, -1).astype(np.int64)
-    pairs, reverses = sources * len(ids) + targets, targets * len(ids) + sources
-    # In only one reading has every edge its reverse. A few edges may have theirs by chance.
+    sources, targets = codes.reshape(2, -1)
+    # In only one reading has every node as many edges in as out, as in an undirected graph or a
+    # ring. Without their first, a few edges may have that by chance.
     for skipped in (0, 1) if len(table) > TELLING_ROWS else (0,):
-        if np.array_equal(np.sort(pairs[skipped:]), np.sort(reverses[skipped:])):
+        if np.array_equal(np.sort(sources[skipped:]), np.sort(targets[skipped:])):
             return bool(skipped)
     is_apart = ids.dtype.kind == "i" and min(sources[1:].min(), targets[1:].min()) > 1
     if is_apart and len(ids) > TELLING_ROWS and ids[2] > 2:
