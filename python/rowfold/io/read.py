@@ -117,7 +117,7 @@ def _read_text_or_parquet(path: Path, options: Options, notes: list[str]) -> Gra
         return edge_list.edges_of(table.read_parquet(content), options, notes)
     text = as_text(content, options.encoding, notes)
     del content
-    suffix = re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower()).rpartition(".")[2]
+    suffix = Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower())).suffix[1:]
     marked = next((format for format, mark in _MARKS.items() if mark.match(text)), None)
     format = options.format or marked or _SUFFIXES.get(suffix, "edges")
     _check_options(options, format)

@@ -65,6 +65,8 @@ def test_a_malformed_scipy_archive(tmp_path, changes):
         ("a.txt", 'c 5" x\np sp 3 2\na 1 2 4\nc\na 1 2 5\n', 3, [(1, 2, 4), (1, 2, 5)]),
         ("a.col", "p edge 3 1\nn 1 5\ne 3 1\n", 3, [(3, 1)]),
         ("a.adjlist", '"a b" c\nc\n', 2, [("a b", "c")]),
+        ("graph", "5 7\n7 9\n", 3, [(5, 7), (7, 9)]),
+        ("graph.gz", gzip.compress(b"5 7\n7 9\n", mtime=0), 3, [(5, 7), (7, 9)]),
         ("a.adjlist", "# c\n5 7 9\n8\n7 5\n", 4, [(5, 7), (5, 9), (7, 5)]),
     ],
 )

@@ -201,6 +201,13 @@ def test_the_index_that_pandas_stores_in_parquet_holds_the_ids(read, tmp_path):
     assert read(NUMBERS, features=path).x.tolist() == [[10], [30], [7]]
 
 
+def test_a_column_of_lists_beside_the_labels_is_passed_over(read, tmp_path):
+    path, ids = tmp_path / "nodes.parquet", list(range(12))
+    pq.write_table(pa.table({"id": ids, "tags": [[1]] * 12, "label": [0, 1] * 6}), path)
+    edges = "".join(f"{i} {(i + 1) % 12}\n" for i in ids)
+    assert read(edges, labels=path).y.tolist() == [0, 1] * 6
+
+
 def test_parquet_tables(read, tmp_path):
     path = tmp_path / "nodes.parquet"
     columns = {"id": [7, 10, 30], "a": np.float32([0.5, 2, 4]), "b": [1, 3, 5], "y": [1, None, 0]}

@@ -35,6 +35,8 @@ def label_column(source: NodeTable, options: Options, has_features: bool) -> int
 
     def has_classes(column: int) -> bool:
         """Gephi's Label is a caption for each node and its timeset empty; Neo4j's is a constant."""
+        if pa.types.is_nested(table.columns[column].type):
+            return False
         count = len(pc.unique(as_strings(table.columns[column])))
         is_caption = count == len(table) and (table.names or [""] * (column + 1))[column] == "Label"
         return len(table) < TELLING_ROWS or (count > 1 and not is_caption)
