@@ -151,9 +151,9 @@ def _forward_operator(name: str) -> None:
     setattr(SparseMatrix, name, lambda *args: _apply(getattr(Tensor, name), *args))
 
 
-for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "neg", "pow", "getitem"):
+_OPERATORS = ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "neg", "abs", "pow")
+for _name in (*_OPERATORS, "getitem"):
     _forward_operator(f"__{_name}__")
-_forward_operator("__abs__")
 for _name, _method in {"iadd": "add_", "isub": "sub_", "imul": "mul_", "itruediv": "div_"}.items():
     setattr(SparseMatrix, f"__{_name}__", lambda self, x, name=_method: getattr(self, name)(x))
 

@@ -38,6 +38,10 @@ class Run:
     def scales(self) -> bool:
         return self.scale is not False
 
+    @property
+    def _whole_reading(self) -> Reading:
+        return {**self.saved_reading, **self.reading}
+
     def saved_settings(self) -> dict[str, Any]:
         return Checkpoints(self.checkpoint, 1, {}).saved_settings() if self.checkpoint else {}
 
@@ -54,15 +58,13 @@ class Run:
             raise ValueError(
                 f"{self.graph}: is a directory, but has no {MANIFEST} from `rowfold partition`"
             )
-        return read_for_training(self.graph, {**self.saved_reading, **self.reading})
+        return read_for_training(self.graph, self._whole_reading)
 
     def checkpoints(self, fingerprint: str) -> Checkpoints | None:
         if self.checkpoint is None:
             return None
         settings = self._settings() | {"fingerprint": fingerprint}
-        reading = {
-            name: self.reading.get(name, self.saved_reading.get(name)) for name in _PREPARATION
-        }
+        reading = {name: self._whole_reading.get(name) for name in _PREPARATION}
         return Checkpoints(self.checkpoint, self.checkpoint_every, settings, reading)
 
     def describe(self, sizes: Sequence[int], notes: Sequence[str]) -> dict[str, Any]:

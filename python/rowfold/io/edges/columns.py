@@ -15,7 +15,7 @@ from rowfold.io.errors import shown
 from rowfold.io.options import Options
 from rowfold.io.tables.ids import number_ids
 from rowfold.io.tables.layout import SPACE
-from rowfold.io.tables.table import INDEX_NAMES, TELLING_ROWS, Table, is_counting, plain_name
+from rowfold.io.tables.table import TELLING_ROWS, Table, is_counting, is_numbering, plain_name
 from rowfold.io.tables.values import Cells, as_strings, is_number, is_word
 
 _COMPARED_ROWS = 50_000  # Enough for any pattern to show, in a small share of the time to read.
@@ -91,7 +91,7 @@ def choose_columns(table: Table, options: Options, notes: list[str]) -> tuple[in
             "if the separator is unusual, give it with --separator"
         )
     weight = None if options.weight is None else table.find(options.weight, "--weight")
-    free = sorted(set(table.filled) - set(table.named(INDEX_NAMES)))
+    free = table.unindexed
     # A DataFrame's numbers for its columns say nothing about them.
     is_unnamed = table.names is None or is_counting([table.names[i] for i in free])
     if options.source is not None and options.target is not None:
@@ -159,15 +159,16 @@ def _ends_by_content(
     is_name = {i: any(map(is_word, table.sample[i])) for i in free[:3]}
     usual, is_telling = _overlap(one, two), len(table) >= TELLING_ROWS or is_name[third]
     cells = table.sample[first]
-    counts = (is_counting(cells) or is_counting(cells, 1)) and len(cells) > 1
+    counts = is_numbering(cells) and len(cells) > 1
     # A DataFrame keeps its rows' numbers when some are dropped, or all are shuffled.
     never_repeat = len(one) == min(len(table), _COMPARED_ROWS) > 1 and all(
         map(str.isdecimal, cells)
     )
     rise = never_repeat and cells == sorted(cells, key=int) and 2 * len(three) > len(two)
     is_index = (counts or rise) and (is_telling or (usual == 0 and len(cells) > 3))
-    is_index |= never_repeat and _overlap(two, three) > usual
-    is_index |= is_telling and usual == 0 and _overlap(two, three) > 0.25  # As times would.
+    later = _overlap(two, three)
+    is_index |= never_repeat and later > usual
+    is_index |= is_telling and usual == 0 and later > 0.25  # As times would.
     is_index |= all(re.match(r"\d+[-/]\d+[-/]\d+", cell) for cell in cells)
     is_relation = is_name[second] > is_name[third] or (
         is_telling and _overlap(one, three) > 2 * usual

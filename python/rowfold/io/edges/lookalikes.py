@@ -9,7 +9,7 @@ from rowfold.io.data import GraphData
 from rowfold.io.edges.names import MIXED
 from rowfold.io.errors import refuse, shown
 from rowfold.io.tables.layout import SPACE, split_line
-from rowfold.io.tables.table import INDEX_NAMES, Table
+from rowfold.io.tables.table import Table
 from rowfold.io.tables.values import SUMMARY, is_number, matches
 
 # As in (a, b) and [a, b], then a: b and a,b; and last a -> b.
@@ -20,7 +20,7 @@ _IF_NAMES = "or pass --text-ids if these are names"
 
 def refuse_other_layouts(table: Table) -> None:
     """Unnamed numbers that would pass for edges: a matrix, two rows, or a line of counts."""
-    used = sorted(set(table.filled) - set(table.named(INDEX_NAMES)))
+    used = table.unindexed
     columns, count, layout = [table.sample[i] for i in used], len(table), None
     row, header = [cells[0] for cells in columns], [table.names[i] for i in used if table.names]
     if not row or not all(map(is_number, row + header)):
@@ -54,7 +54,7 @@ def refuse_odd_names(
     """Among names, almost any line would pass for an edge."""
     for line, comment in table.comments:
         cells = split_line(comment, table.separator or SPACE)
-        is_above_header = table.names is not None and line < int(table.heading.split()[1])
+        is_above_header = table.names is not None and line < table.first_line
         if (
             len(cells) == len(table.columns)
             and re.match(r"(#|%|//)\w", comment)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from rowfold.graph import invert
 from rowfold.io.data import GraphData
 from rowfold.io.errors import refuse, shown
 from rowfold.io.limits import check_cells
@@ -72,7 +73,7 @@ def with_features(
         raise ValueError(f"{table.heading}: no column holds numbers, other than ids and labels")
     check_cells(data.num_nodes, sum(map(len, blocks.values())))
     x = np.concatenate([blocks[i] for i in sorted(blocks)], dtype=np.float32)
-    return replace(data, x=np.ascontiguousarray(x.T)[source.nodes.argsort()])
+    return replace(data, x=np.ascontiguousarray(x.T)[invert(source.nodes, data.num_nodes)])
 
 
 def _feature_columns(source: NodeTable, options: Options) -> list[int]:
@@ -95,22 +96,20 @@ def _copies_of_labels(
     if data.y is None or data.y.ndim != 1:
         return []
     table, y = source.table, data.y[source.nodes].astype(np.int64)
-    classes, firsts = np.unique(y[y >= 0], return_index=True)
-    rows, sampled = (
-        np.flatnonzero(y >= 0)[firsts],
-        [(i, c) for i, c in enumerate(y[:SAMPLE_ROWS].tolist()) if c >= 0],
-    )
+    known = y >= 0
+    classes, firsts, codes = np.unique(y[known], return_index=True, return_inverse=True)
+    rows = np.flatnonzero(known)[firsts]
+    sampled = [(i, c) for i, c in enumerate(y[:SAMPLE_ROWS].tolist()) if c >= 0]
+    sampled_classes = len({c for _, c in sampled})
     labels = list(map(str, classes if data.class_names is None else data.class_names[classes]))
     copies = []
     for column in columns if len(classes) > 1 else ():
-        if len({(table.sample[column][i], c) for i, c in sampled}) > len({c for _, c in sampled}):
+        if len({(table.sample[column][i], c) for i, c in sampled}) > sampled_classes:
             continue
         with suppress(ValueError):  # A column of lists has no text.
             cells = as_strings(table.columns[column])
             by_class = cells.take(rows)
-            follows = pc.equal(
-                cells.filter(y >= 0), by_class.take(np.searchsorted(classes, y[y >= 0]))
-            )
+            follows = pc.equal(cells.filter(known), by_class.take(codes))
             spelled = [cell.removesuffix(".0") for cell in by_class.to_pylist()]
             if not pc.all(follows).as_py() or len(set(spelled)) == 1:
                 continue

@@ -69,12 +69,13 @@ def _parse(
 ) -> tuple[NDArray[Any], Any]:
     cells = composed(as_strings(table.columns[column]))
     given, doubtful = ~matches(cells, MISSING), matches(cells, "(?i)^(none|-)$")
-    if options.doubtful_labels is None and (given & ~matches(cells, NUMERAL)).sum() > 1:
+    is_numeral = matches(cells, NUMERAL)
+    if options.doubtful_labels is None and (given & ~is_numeral).sum() > 1:
         refuse(doubtful, cells, table.at, _DOUBT)
     given |= doubtful & (options.doubtful_labels == "classes")
     words = filter(None, pc.unique(cells.filter(~given)).to_pylist())
     notes.extend(f"{word!r} was read as no label" for word in words)
-    labels, wrong = np.full(len(cells), -1, np.int64), given & ~matches(cells, NUMERAL)
+    labels, wrong = np.full(len(cells), -1, np.int64), given & ~is_numeral
     if wrong.sum() > 1 or (wrong.any() and given.sum() < TELLING_ROWS):
         classes = pc.unique(cells.filter(given)).sort()
         notes.extend(doubts_about_names(classes))
@@ -120,9 +121,8 @@ def with_split(
 ) -> GraphData:
     """From a column that names each node's part, or else from a column of flags for each part."""
     table, chosen = source.table, {}
-    found = split_columns(table)
-    if options.feature_columns == "plain":
-        found = dict.fromkeys(table.named(SPLIT_NAMES))
+    is_plain = options.feature_columns == "plain"
+    found = dict.fromkeys(table.named(SPLIT_NAMES)) if is_plain else split_columns(table)
     for column in (i for i in found if i in source.columns and i != label):
         cells = as_strings(table.columns[column])
         if (mask := found[column]) is None:
@@ -130,9 +130,10 @@ def with_split(
             known = np.any([*chosen.values(), matches(cells, MISSING)], axis=0)
             refuse(~known, cells, table.at, "the split must be train, val, test or empty, got {}")
             break
-        known = matches(cells, _TRUE) | matches(cells, _FALSE) | matches(cells, MISSING)
+        is_set = matches(cells, _TRUE)
+        known = is_set | matches(cells, _FALSE) | matches(cells, MISSING)
         refuse(~known, cells, table.at, f"{mask} must be true or false, got {{}}")
-        chosen.setdefault(mask, matches(cells, _TRUE))  # Of several splits, the first.
+        chosen.setdefault(mask, is_set)  # Of several splits, the first.
     masks: dict[str, Any] = {name: np.zeros(data.num_nodes, np.bool_) for name in MASKS}
     for name, rows in chosen.items():
         masks[name][source.nodes[rows]] = True

@@ -20,6 +20,7 @@ from rowfold.io.tables.table import (
     TELLING_ROWS,
     Table,
     is_counting,
+    is_numbering,
     is_parquet,
     plain_name,
     read_parquet,
@@ -81,9 +82,9 @@ def read_node_table(
     else:
         key = table.find(options.id_column, "--id-column")
     is_numbered = table.names is None and key == 1 and _starts_with_index(table, options)
-    left_out = [key, *table.named(INDEX_NAMES), *([0] if is_numbered else [])]
+    left_out = [key, *([0] if is_numbered else [])]
     data, nodes = _find_nodes(data, known, table, key, options, may_add, notes)
-    values = [i for i in table.filled if i not in left_out]
+    values = [i for i in table.unindexed if i not in left_out]
     return data, NodeTable(table, key, options.id_column is None, values, nodes)
 
 
@@ -136,7 +137,7 @@ def _has_header(table: Table, data: GraphData, known: Cells, options: Options) -
         return False
     if not any(map(is_number, row)) and not table.comes_again(row).any():
         return True
-    is_numbered = len(row) > 3 and (is_counting(row[1:]) or is_counting(row[1:], 1))
+    is_numbered = len(row) > 3 and is_numbering(row[1:])
     return table.has_word_above_numbers() or (is_numbered and is_word(start))
 
 
@@ -196,7 +197,7 @@ def _id_column(table: Table, known: Cells, notes: list[str]) -> int:
     others = [i for i in others if key not in named or i not in indexes]
     if others and not is_settled and len(table) >= TELLING_ROWS:
         raise table.undecided([key, *others], "hold the nodes' ids", "--id-column")
-    if key != table.filled[0] or key in table.named(INDEX_NAMES):
+    if key != table.filled[0] or key in indexes:
         notes.append(f"the nodes' ids were taken from column {table.title(key)}")
     return key
 

@@ -67,7 +67,7 @@ def read_delimited(
         columns, numbers = [cells.filter(~empty) for cells in columns], numbers[~empty]
     above = [each for each in comments if each[0] < line]
     names = None if is_header(top) else layout.names_in_comment(above, width, separator, is_header)
-    return Table(columns, names, numbers, f"line {line}", separator, comments)
+    return Table(columns, names, numbers, line, separator, comments)
 
 
 def _regular(content: bytes, separator: str) -> bytes:

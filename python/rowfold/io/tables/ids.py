@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from rowfold.graph import invert
 from rowfold.io.data import text_array
 from rowfold.io.errors import Locate, refuse
 from rowfold.io.tables.text import SPREADSHEET_ERROR
@@ -58,7 +59,8 @@ def number_ids(
         return ids, places.astype(np.int32)[codes]
     notes.extend([] if as_text else doubts_about_names(spellings))
     order = pc.sort_indices(spellings).to_numpy()
-    return text_array(spellings.take(order).to_pylist()), order.argsort().astype(np.int32)[codes]
+    places = invert(order.astype(np.int64), len(order)).astype(np.int32)
+    return text_array(spellings.take(order).to_pylist()), places[codes]
 
 
 def composed(strings: Cells) -> Cells:

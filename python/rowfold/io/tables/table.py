@@ -27,12 +27,16 @@ class Table:
     columns: list[Cells]
     names: list[str] | None
     lines: NDArray[np.int64] | None = None  # Of each row. Parquet has none.
-    heading: str = "the schema"  # Where the names, or else the first row, stand.
+    first_line: int = 0  # Of the names, or else of the first row.
     separator: str | None = None
     comments: Comments = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    @property
+    def heading(self) -> str:
+        return "the schema" if self.lines is None else f"line {self.first_line}"
 
     def at(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -59,6 +63,11 @@ class Table:
         named = self.names or [""] * len(self.columns)
         return [i for i, name in enumerate(named) if name or self.holds_anything(i)]
 
+    @cached_property
+    def unindexed(self) -> list[int]:
+        """The filled columns, but for those that are named as a DataFrame's index is."""
+        return sorted(set(self.filled) - set(self.named(INDEX_NAMES)))
+
     def holds_anything(self, column: int) -> bool:
         return any(self.sample[column]) or bool(pc.max(as_strings(self.columns[column])).as_py())
 
@@ -80,7 +89,7 @@ class Table:
 
     def counts_rows(self, column: int) -> bool:
         """Whether the column holds 0, 1, 2 or 1, 2, 3, and so on to its end."""
-        if not is_counting(cells := self.sample[column], 1) and not is_counting(cells):
+        if not is_numbering(cells := self.sample[column]):
             return False
         numbers = as_strings(pa.array(np.arange(len(self)) + int(cells[0])))
         return bool(as_mask(pc.equal(as_strings(self.columns[column]), numbers)).all())
@@ -142,6 +151,11 @@ def _spelled(cells: Cells) -> list[str]:
 def is_counting(cells: Sequence[str], start: int = 0) -> bool:
     """Whether `cells` are 0, 1, 2 and so on, as a DataFrame calls its rows and columns."""
     return bool(cells) and all(cell == str(number) for number, cell in enumerate(cells, start))
+
+
+def is_numbering(cells: Sequence[str]) -> bool:
+    """The same from 0 or, as R counts, from 1."""
+    return is_counting(cells) or is_counting(cells, 1)
 
 
 def plain_name(name: str) -> str:
