@@ -1,1 +1,1 @@
-"""What `scripts/gpu-check` runs. It imports only Python's own library: rowfold is not built yet."""
+"""What `scripts/gpu-check` runs. Only `ratios` and what it imports need rowfold itself."""

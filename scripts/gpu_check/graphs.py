@@ -1,9 +1,10 @@
-"""The benchmarks' graphs."""
+"""The benchmarks' graphs, drawn on the device: on the host the largest would take minutes."""
 
-from collections.abc import Iterable
-from pathlib import Path
+import torch
+from torch import Tensor
 
-from gpu_check.runner import PYTHON, Runner
+from rowfold.bench.workloads import Workload
+from rowfold.io import GraphData
 
 # Nodes and edges. Only the sizes are those of the public graphs: all have power-law degrees.
 SIZES = {
@@ -21,20 +22,29 @@ SIZES = {
     "products": (2_449_029, 123_718_280),
     "reddit": (233_000, 115_000_000),
 }
+# Degrees follow a power law with exponent 1 + _TAIL.
+_TAIL = 1.5
 
 
-def graph_files(runner: Runner, names: Iterable[str]) -> list[Path]:
-    """Makes those that the work folder lacks."""
-    paths: list[Path] = []
-    missing: list[object] = []
-    for name in names:
-        nodes, edges = SIZES[name]
-        if (scale := runner.scale) != 1:
-            nodes = max(round(nodes * scale), 16)
-            edges = min(max(round(edges * scale), nodes), nodes**2 // 5)
-        paths.append(runner.work / "graphs" / f"{nodes}x{edges}" / f"like-{name}.npz")
-        if not paths[-1].exists():
-            missing += [paths[-1], nodes, edges]
-    if missing:
-        runner.run([PYTHON, Path(__file__).with_name("generate.py"), runner.device, *missing])
-    return paths
+def draw_workload(name: str, scale: float, device: str) -> Workload:
+    nodes, edges = SIZES[name]
+    if scale != 1:
+        nodes = max(round(nodes * scale), 16)
+        edges = min(max(round(edges * scale), nodes), nodes**2 // 5)
+    return Workload(name, None, GraphData(draw_edges(nodes, edges, device).cpu().numpy(), nodes))
+
+
+def draw_edges(nodes: int, edges: int, device: str) -> Tensor:
+    """Chung and Lu's model: in both directions, sorted, with no repeats or self-loops."""
+    torch.manual_seed(0)
+    ranks = torch.randperm(nodes, device=device).double() + 0.5
+    shares = (ranks ** (-1 / _TAIL)).cumsum(0)
+    wanted = edges // 2
+    pairs = torch.empty(0, dtype=torch.int64, device=device)
+    while len(pairs) < wanted:  # Hubs draw the same pair often, so it takes a few rounds.
+        drawn = torch.rand(2, wanted, dtype=torch.float64, device=device) * shares[-1]
+        low, high = torch.searchsorted(shares[:-1], drawn).aminmax(dim=0)
+        pairs = torch.cat([pairs, (low * nodes + high)[low != high]]).unique()
+    pairs = pairs[torch.randperm(len(pairs), device=device)[:wanted]]
+    both_ways = torch.cat([pairs, pairs % nodes * nodes + pairs // nodes]).sort().values
+    return torch.stack([both_ways // nodes, both_ways % nodes]).int()

@@ -1,103 +1,61 @@
-"""Running commands against a deadline, with all that they print in one log."""
+"""Runs commands side by side against a deadline, and logs each line as it is printed."""
 
-import argparse
+import asyncio
 import contextlib
 import os
-import shlex
 import signal
-import subprocess
-import sys
-import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-PYTHON = sys.executable
-ROWFOLD = (PYTHON, "-m", "rowfold")
 
 
-class StageError(Exception):
-    pass
+class Command(NamedTuple):
+    name: str
+    words: Sequence[object]
+    env: Mapping[str, str] = {}
 
 
-class Runner:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.device: str = options.device
-        self.scale: float = options.scale
-        self.out: Path = options.out.resolve()
-        self.work: Path = options.work.resolve()
-        for folder in (self.out, self.work):
-            folder.mkdir(parents=True, exist_ok=True)
-        self._seconds: float = options.seconds
-        self._deadline = 0.0
-        self._env = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-        if not options.no_build:
-            folders = [self.work / "site", self.work / "wheels", os.environ.get("PYTHONPATH")]
-            self._env["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in folders if folder)
-
-    def start_stage(self) -> None:
-        self._deadline = time.monotonic() + self._seconds
-
-    def seconds_left(self) -> float:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise StageError("out of time")
-        return left
-
-    def say(self, text: str) -> None:
-        with (self.out / "log.txt").open("a") as log:
-            print(text, file=log)
-        print(text, flush=True)
-
-    def run(self, command: Sequence[object], stdout: Path | None = None, **env: str) -> None:
-        """Raise StageError unless it succeeds in time."""
-        words = [str(word) for word in command]
-        limit = self.seconds_left()
-        self.say(f"$ {shlex.join(words)}")
-        with stdout.open("w") if stdout else contextlib.nullcontext() as file:
-            child = subprocess.Popen(
-                words,
-                cwd=ROOT,
-                env=self._env | env,
-                stdin=subprocess.DEVNULL,
-                stdout=file or subprocess.PIPE,
-                stderr=subprocess.PIPE if file else subprocess.STDOUT,
-                text=True,
-                errors="replace",
-                start_new_session=True,  # So that its own children can be ended with it.
-            )
-        relay = threading.Thread(target=self._relay, args=[child.stdout or child.stderr])
-        relay.daemon = True
-        relay.start()
-        try:
-            status = child.wait(limit)
-        except subprocess.TimeoutExpired:
-            raise StageError("out of time") from None
-        finally:
-            _end(child)
-            relay.join(2)
-        if status != 0:
-            raise StageError(f"a command ended with status {status}")
-
-    def _relay(self, lines: IO[str]) -> None:
-        for line in lines:
-            self.say(line.rstrip("\n"))
+async def run_together(
+    commands: Iterable[Command], env: Mapping[str, str], out: Path, seconds: float | None
+) -> dict[str, str | None]:
+    """Each command's failure, if any."""
+    runs = {c.name: asyncio.create_task(_run(c, env, out, seconds)) for c in commands}
+    return {name: await run for name, run in runs.items()}
 
 
-def _end(child: "subprocess.Popen[str]") -> None:
-    if child.poll() is None:
+async def _run(
+    command: Command, env: Mapping[str, str], out: Path, seconds: float | None
+) -> str | None:
+    try:
+        child = await asyncio.create_subprocess_exec(
+            *map(str, command.words),
+            cwd=ROOT,
+            env={**env, **command.env},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            limit=1 << 24,
+            start_new_session=True,  # So that its own children can be ended with it.
+        )
+    except OSError as error:
+        return str(error)
+
+    async def relay() -> int:
+        assert child.stdout is not None
+        with (out / f"{command.name}.txt").open("wb", buffering=0) as log:
+            async for line in child.stdout:
+                log.write(line)
+                print(f"{command.name}: {line.decode(errors='replace').rstrip()}", flush=True)
+        return await child.wait()
+
+    try:
+        status = await asyncio.wait_for(relay(), seconds)
+    except asyncio.TimeoutError:
+        return "out of time"
+    finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
-
-
-def run_all(steps: Sequence[Callable[[], None]]) -> None:
-    """Every step, even after one has failed."""
-    failures = []
-    for step in steps:
-        try:
-            step()
-        except StageError as error:
-            failures.append(str(error))
-    if failures:
-        raise StageError("; ".join(dict.fromkeys(failures)))
+        await child.wait()
+    return f"it ended with status {status}" if status else None

@@ -13,13 +13,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gpu_check.report import record
+from gpu_check import ratios
 from scipy import sparse
 from torch_geometric.utils import scatter, softmax
 
 from gpus import using_gpu
 from rowfold import _cuda
-from rowfold.bench import cusparse, inputs
+from rowfold.bench import cusparse, inputs, turbo
 from rowfold.bench.device import Device
 from rowfold.bench.families.embedding import runner, workloads
 from rowfold.cli import main
@@ -86,18 +86,18 @@ def attend(edges, logits, value):
 
 
 def turbo_gnn():
-    def gatv2(edges, x, x_neighbors, att, slope):
-        hidden = torch.nn.functional.leaky_relu(x[edges[1]] + x_neighbors[edges[0]], slope)
+    def gatv2(edges, x, x_neighbors, att, **settings):
+        hidden = torch.nn.functional.leaky_relu(x[edges[1]] + x_neighbors[edges[0]], 0.2)
         return attend(edges, (hidden * att).sum(2), x_neighbors).flatten(1)
 
     return SimpleNamespace(
         __spec__=ModuleSpec("turbo_gnn", None),
         AdjacencyForwardBackwardWithNodeBuckets=SimpleNamespace(
-            from_edge_list=lambda edges, nodes, index_dtype: edges
+            from_edge_list=lambda edges, nodes, quantile, index_dtype, is_directed: edges
         ),
-        reduction_aggr=lambda e, x, reduce: scatter(x[e[0]], e[1], 0, len(x), reduce),
+        reduction_aggr=lambda e, x, reduce, **_: scatter(x[e[0]], e[1], 0, len(x), reduce),
         gatv2_aggr=gatv2,
-        graph_transformer_aggr=lambda e, x, q, k, v, scale: attend(
+        graph_transformer_aggr=lambda e, x, q, k, v, scale, **_: attend(
             e, (q[e[0]] * k[e[1]]).sum(2) * scale, v
         ),
     )
@@ -138,9 +138,34 @@ def test_cusparse_runs_in_each_form_that_it_supports(monkeypatch, rows_of, unsup
 
 def test_turbo_gnn_joins_where_it_has_the_operation(monkeypatch, rows_of):
     monkeypatch.setitem(sys.modules, "turbo_gnn", turbo_gnn())
-    rows = rows_of("--only", "min", "gat", "gatv2", "transformer")
-    joined = [row["family"] for row in rows if "Turbo-GNN" in row["checked_against"]]
-    assert joined == ["min", "gatv2", "transformer"]
+    has = ["min", "gatv2", "transformer", "gatv2-backward", "dot-backward"]
+    rows = rows_of("--only", "gat", *has)
+    assert [row["family"] for row in rows if "Turbo-GNN" in row["checked_against"]] == has
+
+
+def test_turbo_gnn_gets_its_fastest_settings(monkeypatch):
+    library, used, clock = turbo_gnn(), [], [0]
+
+    def reduction(edges, x, reduce, **settings):
+        used.append(settings)
+        clock[0] += abs(settings["warps_per_block"] - 2) + 2 - settings["use_2d_kernel"]
+        return 2 * x
+
+    library.reduction_aggr = reduction
+    monkeypatch.setitem(sys.modules, "turbo_gnn", library)
+    monkeypatch.setattr("rowfold.bench.timing.perf_counter", lambda: clock[0])
+    turbo.extremum(torch.tensor([[0], [1]]), "max", torch.ones(2, 3))(torch.ones(2, 3))
+    assert (used[-1]["warps_per_block"], used[-1]["use_2d_kernel"]) == (2, True)
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_the_gpu_check_fails_for_a_missing_rival(monkeypatch, rows_of, tmp_path, is_installed):
+    if is_installed:
+        monkeypatch.setitem(sys.modules, "turbo_gnn", turbo_gnn())
+    status = ratios.main(str(tmp_path), "cpu", "0.0001", "max", "dot-backward", "pubmed")
+    rows = json.loads((tmp_path / "ratios.json").read_text())["results"]
+    assert status == (not is_installed)
+    assert ["Turbo-GNN" in (row["failure"] or "") for row in rows] == [not is_installed] * 2
 
 
 def test_a_dense_graph_in_a_half_type_takes_the_tensor_cores(rows_of, tmp_path):
@@ -161,17 +186,13 @@ def test_a_turbo_gnn_that_does_not_load_is_left_out(monkeypatch, tmp_path, rows_
 def test_the_published_embedding_case_takes_both_paths(monkeypatch, capsys, tmp_path, rows_of):
     (case,) = workloads.load_workloads([], ["published"], on_cpu=False)
     assert (case.rows, case.width, case.lookups) == ((1_600_000,) * 10, 128, 1_048_570)
-    small = replace(case, rows=(50, 50), bags=(1, 1), width=4, batch=20)
-    small = replace(small, draw=lambda rng: list(rng.integers(50, size=(2, 20))))
-    monkeypatch.setattr(workloads, "GENERATED", [small])
+    monkeypatch.setattr(workloads, "GENERATED", [replace(case, width=4)])
     monkeypatch.setattr(runner, "find_fbgemm", lambda _: "is not installed")
     monkeypatch.setattr("rowfold.embedding._fbgemm.read_device", lambda device, _: device)
     with _cuda.counting_paths() as runs:
-        assert main(["bench", "--json", "--repeats", "3", "--only", "embedding-sgd"]) == 0
+        assert ratios.main(str(tmp_path), "cpu", "0.00005", "published") == 1
     assert set(runs) >= set(_cuda.UPDATE_PATHS)
-
-    record(tmp_path, json.loads(capsys.readouterr().out))
-    lines = [line.split() for line in (tmp_path / "bench.txt").read_text().splitlines()]
-    assert lines[1][0] == "published:"
-    cases = [(words[1], words[4], words[7]) for words in lines if words[3:4] == ["published"]]
-    assert cases == [("sorted", "4", "torch"), ("sort-free", "4", "torch")]
+    lines = capsys.readouterr().out.splitlines()
+    for line, path in zip(lines, ["sorted", "sort-free"], strict=False):
+        assert f"embedding-sgd, {path} on published: " in line
+        assert line.endswith("x, FAILED: FBGEMM is not installed")

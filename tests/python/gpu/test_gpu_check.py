@@ -8,31 +8,25 @@ import sys
 
 import psutil
 import pytest
-import torch
-from gpu_check import correctness
-from gpu_check.benches import BENCHES
-from gpu_check.generate import draw_edges
-from gpu_check.graphs import SIZES
-from gpu_check.report import record
+from gpu_check import ratios, stages
+from gpu_check.graphs import SIZES, draw_edges
 
 from helpers import ROOT
-from rowfold.cli import bench_embedding, main
+from rowfold.bench.families import EMBEDDING_FAMILIES, FAMILIES
+from rowfold.bench.families.embedding.workloads import GENERATED
 
 SCRIPT = ROOT / "scripts" / "gpu-check"
 
 
 @pytest.fixture
-def run_script(tmp_path):
-    def run_script(*arguments):
-        """The exit status, and each stage's failure."""
-        folders = ["--out", tmp_path / "out", "--work", tmp_path / "work"]
-        path = os.pathsep.join([str(tmp_path), os.environ["PATH"]])
-        command = [sys.executable, SCRIPT, "--no-build", "--device", "cpu", *folders, *arguments]
-        status = subprocess.run(command, env=os.environ | {"PATH": path}, timeout=600).returncode
-        stages = json.loads((tmp_path / "out" / "stages.json").read_text())
-        return status, {name: stage["failure"] for name, stage in stages.items()}
+def rehearse(tmp_path):
+    def rehearse(*arguments):
+        folders = ["--out", tmp_path, "--site", tmp_path / "site"]
+        env = os.environ | {"PATH": os.pathsep.join([str(tmp_path), os.environ["PATH"]])}
+        command = [sys.executable, SCRIPT, *arguments, "--device", "cpu", *folders]
+        return subprocess.run(command, env=env, timeout=600, capture_output=True, text=True)
 
-    return run_script
+    return rehearse
 
 
 @pytest.fixture
@@ -45,46 +39,53 @@ def sanitizer(tmp_path):
     return sanitizer
 
 
-def test_a_tiny_benchmark_gives_json_and_a_table(run_script, tmp_path):
-    assert run_script("bench-half", "--scale", "0.00001") == (0, {"bench-half": None})
-    (report,) = json.loads((tmp_path / "out" / "bench.json").read_text())
-    assert len(report["results"]) == 3 * 4
-    table = (tmp_path / "out" / "bench.txt").read_text()
-    ratios = sorted(row["ratio"]["median"] for row in report["results"][:4])
-    (line,) = (x for x in table.splitlines() if x.split()[:3] == ["gat", "bfloat16", "PyG"])
-    assert line.split()[3:6] == ["4", f"{sum(ratios[1:3]) / 2:.2f}x", f"{ratios[0]:.2f}x"]
+def test_ratios_are_printed_saved_and_summed_up(rehearse, tmp_path):
+    done = rehearse("ratios", "--scale", "0.001", "--only", "gat", "embedding-sgd")
+    assert done.returncode == 0, done.stdout
+    step, *rows = json.loads((tmp_path / "ratios.json").read_text())["results"]
+    assert (step["family"], step["graph"]) == ("embedding-sgd, sorted", "published")
+    found = sorted((row["ratio"]["median"], row["graph"]) for row in rows)
+    mean = (found[0][0] * found[1][0] * found[2][0]) ** (1 / 3)
+    summary = f"gat against PyG: {mean:.2f}x over 3, worst {found[0][0]:.2f}x on {found[0][1]}"
+    assert summary in done.stdout
+    assert (tmp_path / "ratios.txt").read_text().count(" ms, ") == 4
 
-    record(tmp_path / "out", report)
-    assert (tmp_path / "out" / "bench.txt").read_text() == table  # A repeat counts once.
+
+def test_a_choice_that_matches_nothing_fails(rehearse):
+    done = rehearse("ratios", "--only", "gta")
+    assert done.returncode == 1
+    assert "no comparison matches gta" in done.stdout
 
 
-def test_every_benchmark_asks_for_what_exists(monkeypatch):
-    class Accepted(Exception):
-        pass
-
-    def accept(*_):
-        raise Accepted
-
-    def accept_cases(paths, names, _):
-        load_cases(paths, names, on_cpu=False)
-        raise Accepted
-
-    load_cases = bench_embedding.load_workloads
-    monkeypatch.setattr("rowfold.cli.bench.load_workloads", accept)
-    monkeypatch.setattr(bench_embedding, "load_workloads", accept_cases)
-    for plan in BENCHES.values():
-        for options in plan.runs:
-            with pytest.raises(Accepted):
-                main(["bench", *options.split()])
-    assert {graph for plan in BENCHES.values() for graph in plan.graphs} == set(SIZES)
+def test_every_comparison_asks_for_what_exists():
+    for families, inputs, *_ in ratios.COMPARISONS:
+        for family in families:
+            if family in EMBEDDING_FAMILIES:
+                optimizer = family.removeprefix("embedding-")
+                assert set(inputs) <= {c.name for c in GENERATED if optimizer in c.families}
+            else:
+                assert family in FAMILIES
+                assert set(inputs) <= set(SIZES)
     assert all(edges <= nodes**2 / 4 for nodes, edges in SIZES.values())
 
 
 def test_the_test_stage_has_every_file_that_needs_a_gpu():
     needs = re.compile(r"(?m)^def test\w*\((gpu|device)\b")
     files = (ROOT / "tests" / "python").rglob("test_*.py")
-    tested = set(correctness.files_to_test())
+    tested = set(stages.files_to_test())
     assert tested >= {path for path in files if needs.search(path.read_text())} != set()
+
+
+def test_a_failure_is_named_even_if_the_run_is_cut_off(tmp_path):
+    (tmp_path / "test_cut.py").write_text(
+        "import os\ndef test_first(): assert 2 + 2 == 5\ndef test_second(): os._exit(3)\n"
+    )
+    command = [sys.executable, "-um", "pytest", "-qs", "-p", "gpu_check.failures", tmp_path]
+    env = os.environ | {"PYTHONPATH": str(SCRIPT.parent)}
+    env.pop("PYTEST_XDIST_WORKER", None)
+    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 3
+    assert re.search(r"(?s)FAILED test_cut.py::test_first.*2 \+ 2", done.stdout)
 
 
 def test_a_drawn_graph_is_simple_symmetric_and_skewed():
@@ -95,31 +96,22 @@ def test_a_drawn_graph_is_simple_symmetric_and_skewed():
     assert edges[0].bincount().max() > 20 * 10
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-def test_without_a_gpu_nothing_is_compiled(tmp_path):
-    command = [sys.executable, SCRIPT, "--out", tmp_path, "--work", tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert re.search("finds no GPU|lacks", done.stdout)
-    assert list(json.loads((tmp_path / "stages.json").read_text())) == ["build"]
-    assert not (tmp_path / "cmake").exists()
-
-
-def test_a_finding_fails_its_stage_and_the_next_still_runs(run_script, sanitizer, tmp_path):
+def test_a_finding_fails_its_sanitizer_and_the_others_still_run(rehearse, sanitizer, tmp_path):
     sanitizer('echo "uncached=$PYTORCH_NO_CUDA_MEMORY_CACHING"; test "$2" != memcheck')
-    failures = {"memcheck": "a command ended with status 1", "racecheck": None}
-    assert run_script("racecheck", "memcheck") == (1, failures)
-    assert (tmp_path / "out" / "log.txt").read_text().count("uncached=1") == 2
+    done = rehearse("sanitizers")
+    assert done.returncode == 1
+    assert done.stdout.splitlines()[-3:] == [
+        "memcheck FAILED: it ended with status 1",
+        "racecheck passed",
+        "synccheck passed",
+    ]
+    assert (tmp_path / "racecheck.txt").read_text() == "uncached=1\n"
 
 
-def test_a_stage_that_hangs_is_ended_with_its_children(run_script, sanitizer, tmp_path):
+def test_a_command_that_hangs_is_ended_with_its_children(rehearse, sanitizer, tmp_path):
     sanitizer(f"sleep 1000 & echo $! > '{tmp_path}/pid'; wait")
-    assert run_script("memcheck", "--seconds", "2") == (1, {"memcheck": "out of time"})
+    done = rehearse("sanitizers", "--seconds", "2")
+    assert done.returncode == 1
+    assert "memcheck FAILED: out of time" in done.stdout
     pid = int((tmp_path / "pid").read_text())
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-
-
-def test_an_unknown_stage_is_refused():
-    done = subprocess.run([sys.executable, SCRIPT, "bnech"], capture_output=True, text=True)
-    assert done.returncode == 2
-    assert "a stage must be one of" in done.stderr

@@ -37,8 +37,8 @@ def _named(title: str, cases: str, width: int | None = None) -> Family:
     return Family(title, cases, width, by_default=False)
 
 
-def _forward(name: str, cases: str) -> Family:
-    title = f"{name} ({LAYER_HEADS} heads of {LAYER_WIDTH // LAYER_HEADS}), forward"
+def _attention(name: str, cases: str, passes: str = "forward") -> Family:
+    title = f"rowfold.{name} ({LAYER_HEADS} heads of {LAYER_WIDTH // LAYER_HEADS}), {passes}"
     return _named(title, f"attention_kernels.{cases}", LAYER_WIDTH)
 
 
@@ -63,9 +63,11 @@ FAMILIES = {
     "gat": _layer("GATConv", "attention.gat_cases"),
     "gatv2": _layer("GATv2Conv", "attention.gatv2_cases"),
     "transformer": _layer("TransformerConv", "attention.transformer_cases"),
-    "gat-kernel": _forward("rowfold.gat", "gat_cases"),
-    "gatv2-kernel": _forward("rowfold.gatv2", "gatv2_cases"),
-    "dot-kernel": _forward("rowfold.dot_attention", "dot_cases"),
+    "gat-kernel": _attention("gat", "gat_cases"),
+    "gatv2-kernel": _attention("gatv2", "gatv2_cases"),
+    "dot-kernel": _attention("dot_attention", "dot_cases"),
+    "gatv2-backward": _attention("gatv2", "gatv2_backward_cases", "forward and backward"),
+    "dot-backward": _attention("dot_attention", "dot_backward_cases", "forward and backward"),
     "int8": _named("sum of quantized features, forward", "narrow.int8_cases"),
     "bfloat16": _named("sum of bfloat16 features, forward", "narrow.bfloat16_cases"),
     "linear": _named(f"aggregate_linear, {LAYER_WIDTH} out, forward", "products.linear_cases"),

@@ -68,10 +68,6 @@ class _Operands:
     def edge_list(self) -> Tensor:
         return inputs.edges_by_target(self.graph.edge_index, self.data.num_nodes)
 
-    @cached_property
-    def turbo(self) -> Any:
-        return turbo.plan(self.graph.edge_index, self.data.num_nodes)
-
 
 def _case(operands: _Operands, width: int, backward: bool) -> Case:
     data, device, reduce = operands.data, operands.device, operands.reduce
@@ -85,7 +81,8 @@ def _case(operands: _Operands, width: int, backward: bool) -> Case:
             except cusparse.UnavailableError as reason:
                 skipped["cuSPARSE"] = str(reason)
     elif reduce != "sum" and turbo.runs_on(device):
-        peers.append(_contender(turbo.NAME, turbo.extremum(operands.turbo, reduce), x, grad))
+        theirs = turbo.extremum(operands.graph.edge_index, reduce, x)
+        peers.append(_contender(turbo.NAME, theirs, x, grad))
     if dgl := workers.worker(DGL, operands.settings):
         peers += _dgl_peers(dgl, operands, x, grad)
     if reduce == "sum" and (mkl := workers.worker(MKL, operands.settings)):

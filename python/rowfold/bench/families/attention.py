@@ -114,7 +114,7 @@ def _steps(
     for side in sides:
         module = _make_layer(layer, side).to(device.name, dtype)
         if side == turbo.NAME:
-            turbo.take_over(module, given, data.num_nodes)
+            turbo.take_over(module, given, x)
         edges = inputs.edges_by_target(given, data.num_nodes) if side == PYG else given
         steps[side] = _Step(module, x, edges, grad)
     return steps

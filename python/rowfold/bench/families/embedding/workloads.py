@@ -1,5 +1,6 @@
 """Embedding tables to measure on, and the ids that a batch looks up in them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -53,6 +54,18 @@ class Workload:
     @property
     def table_bytes(self) -> int:
         return 4 * self.width * sum(self.rows)
+
+    def scaled(self, scale: float) -> "Workload":
+        """The same with `scale` times the rows and bags, for a rehearsal. It cannot grow."""
+        if scale >= 1:
+            return self
+        batch, rows = math.ceil(self.batch * scale), tuple(math.ceil(n * scale) for n in self.rows)
+
+        def draw(rng: Generator) -> list[Ids]:
+            tables = zip(self.draw(rng), self.bags, rows, strict=True)
+            return [ids[: batch * bag] % count for ids, bag, count in tables]
+
+        return replace(self, rows=rows, batch=batch, draw=draw)
 
     def describe(self) -> dict[str, Any]:
         return {
