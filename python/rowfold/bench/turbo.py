@@ -95,7 +95,8 @@ def _tuned(
     # Its kernels for symmetric graphs have no path for hubs, so the others may be faster.
     directions = (True, False) if is_undirected(edge_index, num_nodes=nodes) else (True,)
     choices = {"quantile": _QUANTILES, **choices, "is_directed": directions}
-    best, least = {name: values[0] for name, values in choices.items()}, math.inf
+    best: dict[str, Any] = {name: values[0] for name, values in choices.items()}
+    least = math.inf
     for change in [{}, *({name: v} for name, values in choices.items() for v in values[1:])]:
         if (taken := seconds(best | change)) < least:
             best, least = best | change, taken
