@@ -15,16 +15,16 @@ import torch
 from torch import Tensor
 
 import rowfold
-from rowfold.bench import inputs
-from rowfold.bench.case import OURS, Case, Contender, Row
-from rowfold.bench.check import MismatchError, Results, compare_network
-from rowfold.bench.device import Device
-from rowfold.bench.families import LAYER_HEADS, LAYER_WIDTH, SEEDS
-from rowfold.bench.machine import processor_name
-from rowfold.bench.peers import DGL
-from rowfold.bench.runner import run_case
-from rowfold.bench.settings import Settings
-from rowfold.bench.workers.dgl import start
+from rowfold.cli.bench import inputs
+from rowfold.cli.bench.case import OURS, Case, Contender, Row
+from rowfold.cli.bench.check import MismatchError, Results, compare_network
+from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.families import LAYER_HEADS, LAYER_WIDTH, SEEDS
+from rowfold.cli.bench.machine import processor_name
+from rowfold.cli.bench.peers import DGL
+from rowfold.cli.bench.runner import run_case
+from rowfold.cli.bench.settings import Settings
+from rowfold.cli.bench.workers.dgl import start
 from rowfold.io import GraphData
 
 dgl: Any = importlib.import_module("dgl")

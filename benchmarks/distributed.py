@@ -27,10 +27,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 import rowfold as rf
 import rowfold.distributed as rd
-from rowfold._memory import peak_memory
-from rowfold.bench.check import MismatchError, require_fast_path
-from rowfold.bench.device import Device
-from rowfold.bench.machine import describe_machine
+from rowfold._system.memory import peak_memory
+from rowfold.cli.bench.check import MismatchError, require_fast_path
+from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.machine import describe_machine
 from rowfold.distributed.collectives import gather_objects
 from rowfold.io.shards import MANIFEST
 
@@ -238,7 +238,7 @@ def _parse() -> argparse.Namespace:
 def main() -> None:
     options = _parse()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    torch.multiprocessing.set_forkserver_preload(["rowfold.nn", "rowfold.bench.machine"])
+    torch.multiprocessing.set_forkserver_preload(["rowfold.nn", "rowfold.cli.bench.machine"])
     models = [Model(name, options.sizes) for name in options.models]
     report: Row = {"machine": describe_machine(Device("cpu")) | {"threads": 1}}
     report["sizes"] = options.sizes

@@ -13,14 +13,14 @@ import numpy as np
 import synthetic
 
 import rowfold
-from rowfold._memory import peak_memory
-from rowfold.bench import inputs
-from rowfold.bench.case import OURS, Case, Contender
-from rowfold.bench.families.attention import gatv2_cases
-from rowfold.bench.memory import fresh_peaks
-from rowfold.bench.peers import DGL, PYG
-from rowfold.bench.settings import Settings
-from rowfold.bench.workers.client import RemoteCall, RemoteTimer
+from rowfold._system.memory import peak_memory
+from rowfold.cli.bench import inputs
+from rowfold.cli.bench.case import OURS, Case, Contender
+from rowfold.cli.bench.families.attention import gatv2_cases
+from rowfold.cli.bench.memory import fresh_peaks
+from rowfold.cli.bench.peers import DGL, PYG
+from rowfold.cli.bench.settings import Settings
+from rowfold.cli.bench.workers.client import RemoteCall, RemoteTimer
 from rowfold.io import GraphData
 
 _SHARES = (1 / 64, 1 / 16)

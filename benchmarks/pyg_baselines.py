@@ -17,15 +17,21 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 
 import rowfold
-from rowfold.bench import inputs, steps
-from rowfold.bench.case import OURS, Contender, Row
-from rowfold.bench.check import Results, compare_network, comparing, gradients_of, require_fast_path
-from rowfold.bench.device import Device
-from rowfold.bench.machine import describe_machine
-from rowfold.bench.peers import PYG
-from rowfold.bench.rows import comparison
-from rowfold.bench.settings import Settings
-from rowfold.bench.timing import Timer, interleave
+from rowfold.cli.bench import inputs, steps
+from rowfold.cli.bench.case import OURS, Contender, Row
+from rowfold.cli.bench.check import (
+    Results,
+    compare_network,
+    comparing,
+    gradients_of,
+    require_fast_path,
+)
+from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.machine import describe_machine
+from rowfold.cli.bench.peers import PYG
+from rowfold.cli.bench.rows import comparison
+from rowfold.cli.bench.settings import Settings
+from rowfold.cli.bench.timing import Timer, interleave
 from rowfold.io import GraphData
 
 _WIDTH, _HEADS = 64, 4

@@ -10,9 +10,9 @@ from typing import Any
 import synthetic
 
 import rowfold
-from rowfold._memory import peak_memory
-from rowfold.bench.families import LAYER_WIDTH
-from rowfold.bench.spot_check import SpotCheck
+from rowfold._system.memory import peak_memory
+from rowfold.cli.bench.families import LAYER_WIDTH
+from rowfold.cli.bench.spot_check import SpotCheck
 
 # Nodes, edges and the sum's width.
 _SHAPES = [(edges // 100, edges, LAYER_WIDTH) for edges in (10**6, 10**7, 10**8)]

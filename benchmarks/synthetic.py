@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 import rowfold
-from rowfold.bench import inputs
-from rowfold.bench.device import Device
-from rowfold.bench.families import LAYER_HEADS
-from rowfold.bench.machine import describe_machine
+from rowfold.cli.bench import inputs
+from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.families import LAYER_HEADS
+from rowfold.cli.bench.machine import describe_machine
 
 CPU = Device("cpu")
 _TAIL = 1.5  # As in `rowfold bench --generate`.

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 
 import rowfold
-from rowfold._switches import using_threads
-from rowfold.bench.check import MismatchError
-from rowfold.bench.spot_check import SpotCheck
+from rowfold._native.switches import using_threads
+from rowfold.cli.bench.check import MismatchError
+from rowfold.cli.bench.spot_check import SpotCheck
 
 _WIDTH = 128
 _ROUNDS = 5

@@ -10,17 +10,9 @@ import typing as _typing
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 
-from rowfold.attention import dot_attention, edge_softmax, gat, gatv2
-from rowfold.graph import DegreeStats, Graph
-from rowfold.io import read_graph
-from rowfold.linear import aggregate_linear
-from rowfold.ops import aggregate, aggregate_relu, edge_dot
-from rowfold.ordering import reorder
-from rowfold.products import spgemm
-from rowfold.quantized import Quantized, quantize
-from rowfold.runtime import (
+from rowfold import _old_pickles
+from rowfold._native.runtime import (
     available_backends,
-    empty_cache,
     get_backend,
     get_num_threads,
     is_deterministic,
@@ -29,6 +21,24 @@ from rowfold.runtime import (
     set_deterministic,
     set_num_threads,
     set_pool_limit,
+)
+from rowfold._system.public import publish as _publish
+from rowfold.graph import DegreeStats, Graph
+from rowfold.io import read_graph
+from rowfold.ops import (
+    Quantized,
+    aggregate,
+    aggregate_linear,
+    aggregate_relu,
+    dot_attention,
+    edge_dot,
+    edge_softmax,
+    empty_cache,
+    gat,
+    gatv2,
+    quantize,
+    reorder,
+    spgemm,
 )
 
 if _typing.TYPE_CHECKING:
@@ -39,7 +49,7 @@ if _typing.TYPE_CHECKING:
     from rowfold._accelerate import accelerate as accelerate
     from rowfold._accelerate import report as report
     from rowfold._accelerate import restore as restore
-    from rowfold._sparse import sparse as sparse
+    from rowfold.ops.sparse_matrix import sparse as sparse
 
 __version__ = _version("rowfold")
 
@@ -70,6 +80,8 @@ __all__ = [
     "set_pool_limit",
     "spgemm",
 ]
+_publish(__name__, __all__)
+_old_pickles.install()
 
 # These import torch, so they load on first use, and stay out of `__all__`.
 _LAZY_PACKAGES = ("nn", "dgl", "embedding", "torchrec")
@@ -77,7 +89,7 @@ _LAZY_FUNCTIONS = {
     "accelerate": "_accelerate",
     "report": "_accelerate",
     "restore": "_accelerate",
-    "sparse": "_sparse",
+    "sparse": "ops.sparse_matrix",
 }
 
 if not _typing.TYPE_CHECKING:  # Or a checker would accept any misspelt name.
@@ -86,5 +98,7 @@ if not _typing.TYPE_CHECKING:  # Or a checker would accept any misspelt name.
         if name in _LAZY_PACKAGES:
             return _import_module(f"rowfold.{name}")
         if name in _LAZY_FUNCTIONS:
-            return getattr(_import_module(f"rowfold.{_LAZY_FUNCTIONS[name]}"), name)
+            found = getattr(_import_module(f"rowfold.{_LAZY_FUNCTIONS[name]}"), name)
+            found.__module__ = __name__
+            return found
         raise AttributeError(f"module 'rowfold' has no attribute {name!r}")

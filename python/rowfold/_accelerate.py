@@ -4,7 +4,7 @@ import warnings
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-from rowfold._extras import require
+from rowfold._system.extras import require
 
 require("torch", "rowfold.accelerate", only=("torch",))
 
@@ -15,8 +15,8 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 # Each library's side, and the packages of its classes. A side is loaded only for a model that holds
 # one, since it may need what is not installed.
 _LIBRARIES = {
-    "rowfold.nn._accelerate": ("torch_geometric.", "rowfold.nn."),
-    "rowfold.dgl._accelerate": ("dgl.", "rowfold.dgl."),
+    "rowfold.nn._accelerate": ("torch_geometric.", "rowfold.nn"),
+    "rowfold.dgl._accelerate": ("dgl.", "rowfold.dgl"),
 }
 
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rowfold import _core, _keys
-from rowfold._arrays import INTEGERS, NUMPY, Array, Arrays, check, torch_side
+from rowfold._native import keys
+from rowfold._native.arguments import check
+from rowfold._native.arrays import INTEGERS, NUMPY, Array, Arrays
+from rowfold._native.plans import Plan, copy_edges, plan_csr, plan_edges
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,7 @@ class Graph:
         if num_nodes is None:
             num_nodes = 0 if 0 in edge_index.shape else max(int(edge_index.max()) + 1, 0)
         num_src, num_dst = (_count("num_nodes", size) for size in _sizes(num_nodes))
-        edges = export_indices(arrays, edge_index)
-        plan = _core.Graph.from_edges(edges, num_src, num_dst, arrays.context(planning=True))
-        self._adopt(plan, arrays, edge_index)
+        self._adopt(plan_edges(arrays, edge_index, num_src, num_dst), arrays, edge_index)
 
     @classmethod
     def from_csr(cls, indptr: Array, indices: Array, num_src: int | None = None) -> "Graph":
@@ -59,14 +59,8 @@ class Graph:
         check("indptr", indptr, INTEGERS, arrays)
         arrays = arrays.for_device_of(indices)
         num_src = max(len(indptr) - 1, 0) if num_src is None else _count("num_src", num_src)
-        plan = _core.Graph.from_csr(
-            export_indices(arrays, indptr),
-            export_indices(arrays, indices),
-            num_src,
-            arrays.context(planning=True),
-        )
         graph = object.__new__(cls)
-        graph._adopt(plan, arrays, indices)
+        graph._adopt(plan_csr(arrays, indptr, indices, num_src), arrays, indices)
         return graph
 
     @classmethod
@@ -126,7 +120,7 @@ class Graph:
     @property
     def nbytes(self) -> int:
         """The memory held by the plan and by the variants built so far."""
-        return _keys.find(self._key).nbytes
+        return keys.find(self._key).nbytes
 
     def to(self, device: Any) -> "Graph":
         """The same edges planned on a torch device; this graph, if it is there already."""
@@ -144,14 +138,14 @@ class Graph:
 
     def reversed(self) -> "Graph":
         """Every edge turned round, keeping its position. Shares this graph's plans."""
-        return self._as_variant(self._variant ^ _keys.REVERSED, self._num_dst, self._num_src)
+        return self._as_variant(self._variant ^ keys.REVERSED, self._num_dst, self._num_src)
 
     def with_self_loops(self) -> "Graph":
         """The edges that are not loops, then a loop on each node, as PyG numbers them.
 
         A rectangular graph gets `min(num_src, num_dst)` loops.
         """
-        return self._as_variant(self._variant | _keys.SELF_LOOPS, self._num_src, self._num_dst)
+        return self._as_variant(self._variant | keys.SELF_LOOPS, self._num_src, self._num_dst)
 
     def prefix(self, num_edges: int, num_nodes: int | tuple[int, int]) -> "Graph":
         """`Graph(edge_index[:, :num_edges], num_nodes)`, cut from this plan without sorting.
@@ -161,14 +155,16 @@ class Graph:
         Degrees and self-loops are the prefix's own.
         """
         num_src, num_dst = _sizes(num_nodes)
-        if "torch" in sys.modules and not torch_side().library.is_plain_call(()):
+        if _is_traced():
+            from rowfold._native import torch_plans
+
             # The sizes may be symbolic, and looking at one would tie a program to its value.
-            key = torch_side().plans.prefix_key(self, num_edges, num_src, num_dst)
+            key = torch_plans.prefix(self._key, self._variant, num_edges, num_src, num_dst)
         else:
             num_edges = _count("num_edges", num_edges, 2**32 - 2)
             num_src, num_dst = _count("num_nodes", num_src), _count("num_nodes", num_dst)
             plan = self._plan().prefix(num_edges, num_src, num_dst, self._arrays().context())
-            key = _keys.register(plan)
+            key = keys.register(plan)
         graph = Graph._from_key(key, num_src, num_dst, self._device)
         graph._index_dtype = self._index_dtype
         return graph
@@ -196,8 +192,8 @@ class Graph:
         graph._variant, graph._index_dtype = variant, self._index_dtype
         return graph
 
-    def _adopt(self, plan: _core.Graph, arrays: Arrays, indices: Array) -> None:
-        self._key, self._variant = _keys.register(plan), 0
+    def _adopt(self, plan: Plan, arrays: Arrays, indices: Array) -> None:
+        self._key, self._variant = keys.register(plan), 0
         self._num_src, self._num_dst = plan.num_src, plan.num_dst
         self._device = None if arrays is NUMPY else indices.device
         self._index_dtype = arrays.dtype(indices)
@@ -220,13 +216,14 @@ class Graph:
     def _arrays(self) -> Arrays:
         if self._device is None:
             return NUMPY
-        arrays: Arrays = torch_side().devices.arrays_on(_keys.find(self._key).cuda_index)
-        return arrays
+        import rowfold._native.torch_arrays
 
-    def _plan(self) -> _core.Graph:
+        return rowfold._native.torch_arrays.arrays_on(keys.find(self._key).cuda_index)
+
+    def _plan(self) -> Plan:
         if not self._variant:
-            return _keys.find(self._key)
-        return _keys.variant_of(_keys.find(self._key), self._variant, self._arrays())
+            return keys.find(self._key)
+        return keys.variant_of(keys.find(self._key), self._variant, self._arrays())
 
 
 def check_graph(g: object) -> None:
@@ -235,12 +232,6 @@ def check_graph(g: object) -> None:
             f"g must be a rowfold.Graph, got {type(g).__name__}. "
             "Make one with rowfold.Graph(edge_index, num_nodes)"
         )
-
-
-def copy_edges(arrays: Arrays, plan: _core.Graph, dtype: str) -> Array:
-    edge_index = arrays.empty((2, plan.num_edges), dtype)
-    plan.copy_edges(arrays.out(edge_index), arrays.context())
-    return edge_index
 
 
 def invert(order: Array, num_nodes: int) -> NDArray[np.int64]:
@@ -275,6 +266,14 @@ def dgl_edges(dgl_graph: Any) -> tuple[tuple[int, int], tuple[Array, Array]]:
     return sizes, dgl_graph.edges(order="eid")
 
 
+def _is_traced() -> bool:
+    if "torch" not in sys.modules:
+        return False
+    from rowfold._native.torch_operators import is_plain_call
+
+    return not is_plain_call(())
+
+
 def _sizes(num_nodes: Any) -> Any:
     sizes = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
     if len(sizes) != 2:
@@ -290,7 +289,3 @@ def _count(name: str, value: Any, most: int = 2**31 - 1) -> int:
     if not 0 <= count <= most:
         raise ValueError(f"{name} must be from 0 to {most}, got {count}")
     return count
-
-
-def export_indices(arrays: Arrays, array: Array) -> object:
-    return arrays.export(array if arrays.is_addressable(array) else arrays.contiguous(array))

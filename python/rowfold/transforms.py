@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
 
-from rowfold._extras import require
+from rowfold._system.extras import require
 
 require("torch", "rowfold.transforms", only=("torch", "torch_geometric"))
 
@@ -15,7 +15,7 @@ from torch_geometric.data import Batch, Data  # noqa: E402
 from torch_geometric.transforms import BaseTransform  # noqa: E402
 
 from rowfold.graph import Graph, invert  # noqa: E402
-from rowfold.ordering import check_method, reorder  # noqa: E402
+from rowfold.ops.ordering import check_method, reorder  # noqa: E402
 
 # PyG goes by length alone, and would take these for nodes' if they happened to be as many.
 _ABOUT_EDGES = re.compile(r"(^|_)edge_(index|label|attr|weight|type|time)")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rowfold.bench.workloads import Workload
+from rowfold.cli.bench.workloads import Workload
 from rowfold.io import GraphData
 
 # Nodes and edges. Only the sizes are those of the public graphs: all have power-law degrees.

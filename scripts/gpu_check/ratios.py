@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 from gpu_check import report
 from gpu_check.graphs import SIZES, draw_workload
-from rowfold.bench import turbo
-from rowfold.bench.case import Row
-from rowfold.bench.device import Device
-from rowfold.bench.families import EMBEDDING_FAMILIES
-from rowfold.bench.families.embedding import runner as tables
-from rowfold.bench.families.embedding.sides import FBGEMM
-from rowfold.bench.families.embedding.workloads import load_workloads
-from rowfold.bench.machine import describe_machine
-from rowfold.bench.peers import PYG, TORCH_MATMUL
-from rowfold.bench.runner import run_family
-from rowfold.bench.settings import Settings
+from rowfold.cli.bench import turbo
+from rowfold.cli.bench.case import Row
+from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.families import EMBEDDING_FAMILIES
+from rowfold.cli.bench.families.embedding import runner as tables
+from rowfold.cli.bench.families.embedding.sides import FBGEMM
+from rowfold.cli.bench.families.embedding.workloads import load_workloads
+from rowfold.cli.bench.machine import describe_machine
+from rowfold.cli.bench.peers import PYG, TORCH_MATMUL
+from rowfold.cli.bench.runner import run_family
+from rowfold.cli.bench.settings import Settings
 
 
 class Comparison(NamedTuple):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
-from rowfold.bench.case import OURS, Row
+from rowfold.cli.bench.case import OURS, Row
 
 
 def line(row: Row) -> str:

@@ -11,7 +11,8 @@ from dgl_checks import as_dgl, assert_same, dgl, doubles
 import rowfold as rf
 from graph_cases import CASES
 from helpers import assert_close, assert_equal
-from rowfold.dgl import _layer, _structure, ops
+from rowfold._torch import plan_cache
+from rowfold.dgl import _layer, ops
 
 CASE = CASES["loops"]
 
@@ -82,13 +83,13 @@ def test_other_edges_with_the_same_features_have_their_own_plan():
 
 def test_a_plan_goes_with_its_graph_and_stays_out_of_its_pickle():
     gc.collect()
-    graph, before = as_dgl(CASE), len(_structure._entries)
+    graph, before = as_dgl(CASE), plan_cache.size()
     stored = pickle.dumps(graph)
     ops.copy_u_sum(graph, doubles(4, 2))
-    assert len(_structure._entries) > before
+    assert plan_cache.size() > before
     assert len(pickle.dumps(graph)) == len(stored)
     del graph
-    assert len(_structure._entries) == before
+    assert plan_cache.size() == before
 
 
 def test_each_relation_of_a_heterograph_is_planned_once(planned):

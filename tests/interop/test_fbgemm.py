@@ -14,8 +14,8 @@ import torch
 from torch.testing import assert_close
 
 import rowfold.embedding
-from rowfold.bench.families.embedding import workloads
 from rowfold.cli import main
+from rowfold.cli.bench.families.embedding import workloads
 
 if not os.environ.get("ROWFOLD_REQUIRE_FBGEMM"):
     pytest.importorskip("fbgemm_gpu", reason="FBGEMM is not installed: run make test-fbgemm")

@@ -17,7 +17,9 @@ def command(*arguments):
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):
-        patch.setattr("rowfold.cli.train.run_in_fresh_process", lambda f, *a, **k: f(*a, **k))
+        patch.setattr(
+            "rowfold.cli.commands.train.run_in_fresh_process", lambda f, *a, **k: f(*a, **k)
+        )
         status = main([*map(str, arguments), "--json"])
     return status, out.getvalue(), err.getvalue()
 

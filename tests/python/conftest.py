@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("helpers", "layer_checks", "drop_in_checks")
 import rowfold as rf  # noqa: E402
 from gpus import EMULATOR_VARIABLE, using_gpu  # noqa: E402
 from helpers import using_backend  # noqa: E402
-from rowfold import _cuda  # noqa: E402
+from rowfold._native import cuda  # noqa: E402
 from rowfold._torch import plan_cache  # noqa: E402
 
 _KINDS = {"real": pytest.mark.gpu, "emulated": pytest.mark.emulated}
@@ -65,8 +65,10 @@ def fast_backend(request):
 @pytest.fixture
 def planned(monkeypatch):
     """Starts from an empty plan cache, and lists the sizes of each graph that it plans."""
-    sizes, plan = [], plan_cache._plan
-    monkeypatch.setattr(plan_cache, "_plan", lambda *args: sizes.append(args[2:]) or plan(*args))
+    sizes, plan = [], plan_cache.plan_edges
+    monkeypatch.setattr(
+        plan_cache, "plan_edges", lambda *args: sizes.append(args[2:]) or plan(*args)
+    )
     rf.empty_cache()
     return sizes
 
@@ -74,7 +76,7 @@ def planned(monkeypatch):
 _GPU_PATHS = [
     pytest.param((kind, path), id=f"{kind}, {path}", marks=_KINDS[kind])
     for kind in _KINDS
-    for path in _cuda.UPDATE_PATHS
+    for path in cuda.UPDATE_PATHS
     if (torch.cuda.is_available() if kind == "real" else os.environ.get(EMULATOR_VARIABLE))
 ]
 
@@ -87,5 +89,5 @@ def device(request):
             yield "cpu"
         return
     kind, path = request.param
-    with using_gpu(kind), _cuda.preferring(path):
+    with using_gpu(kind), cuda.preferring(path):
         yield "cuda" if kind == "real" else "cpu"

@@ -16,9 +16,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import rowfold as rf
-from rowfold import _cuda
-from rowfold._torch import devices
-from rowfold._torch.arrays import DTYPES, TorchArrays
+from rowfold._native import cuda, torch_arrays
+from rowfold._native.torch_arrays import DTYPES, TorchArrays
 
 EMULATOR_VARIABLE = "ROWFOLD_EMULATED_LIBRARY"
 _DLPACK_CUDA = 2
@@ -33,7 +32,7 @@ class RealGpu:
     def __init__(self):
         if not torch.cuda.is_available():
             pytest.skip("torch finds no GPU")
-        if obstacle := _cuda.obstacle():
+        if obstacle := cuda.obstacle():
             pytest.skip(obstacle)
         self.capability = torch.cuda.get_device_capability(0)
         self.count = torch.cuda.device_count()
@@ -69,14 +68,16 @@ class EmulatedGpu(RealGpu):
         if not path:
             pytest.skip(f"{EMULATOR_VARIABLE} is not set: run `make test-emulated`")
         self.stream, self.capturing = 0, False
-        patch.setattr(_cuda, "LIBRARY", Path(path).resolve())
-        patch.setattr(_cuda, "_load", functools.cache(_cuda._load.__wrapped__))
-        patch.setattr(devices, "cuda_arrays", functools.cache(lambda i: _EmulatedArrays(self, i)))
-        patch.setattr(devices, "cuda_index", _pretended_index)
+        patch.setattr(cuda, "LIBRARY", Path(path).resolve())
+        patch.setattr(cuda, "_load", functools.cache(cuda._load.__wrapped__))
+        patch.setattr(
+            torch_arrays, "cuda_arrays", functools.cache(lambda i: _EmulatedArrays(self, i))
+        )
+        patch.setattr(torch_arrays, "cuda_index", _pretended_index)
         patch.setattr(TorchArrays, "export", _export)
         patch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None, raising=False)
         patch.setattr(torch.cuda, "current_stream", self._current_stream)
-        _cuda.require()
+        cuda.require()
 
     def _current_stream(self, index=None):
         return SimpleNamespace(cuda_stream=self.stream)
@@ -102,13 +103,13 @@ class EmulatedGpu(RealGpu):
             self.capturing = False
 
 
-class _EmulatedArrays(devices.CudaArrays):
+class _EmulatedArrays(torch_arrays.CudaArrays):
     def __init__(self, gpu, index):
         super().__init__(index)
         self.gpu, self.device = gpu, torch.device(gpu.device)
 
     def _release_plan(self, address):
-        if devices.cuda_index is not _pretended_index:
+        if torch_arrays.cuda_index is not _pretended_index:
             self._streams.clear()  # The plan has outlived its test, and the fake streams.
         super()._release_plan(address)
 
@@ -149,9 +150,9 @@ def using_gpu(kind):
         finally:
             rf.empty_cache()
     if kind != "real":
-        _cuda._load.__wrapped__()  # Registers the real back end again, if there is one.
+        cuda._load.__wrapped__()  # Registers the real back end again, if there is one.
 
 
 def blocks_held():
     """The addresses of what rowfold holds on cuda:0 for plans and workspaces."""
-    return set(devices.arrays_on(0)._blocks)
+    return set(torch_arrays.arrays_on(0)._blocks)

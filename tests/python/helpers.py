@@ -14,8 +14,8 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rowfold._switches import using_backend
-from rowfold._switches import using_threads as using_threads
+from rowfold._native.switches import using_backend
+from rowfold._native.switches import using_threads as using_threads
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests" / "python" / "data"

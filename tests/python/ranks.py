@@ -29,7 +29,9 @@ LOOPBACK["NCCL_SOCKET_IFNAME"] = "lo"
 def process_context(cuda=False):
     if cuda or sys.platform == "win32":
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(["rowfold.training.ranks", "rowfold.cli.app", "pytest"])
+    multiprocessing.set_forkserver_preload(
+        ["rowfold.cli.training.ranks", "rowfold.cli.app", "pytest"]
+    )
     return multiprocessing.get_context("forkserver")
 
 

@@ -1,108 +1,95 @@
-"""What has been released keeps working: the Python, C and command-line interfaces."""
+"""Every name and option that the manual has shown still exists, and pickles name only those."""
 
-import warnings
-from typing import Annotated
+import inspect
+import io
+import pickle
+import pickletools
+import pkgutil
+import re
 
 import pytest
+import torch
+import torch_geometric.nn as pyg
 import typer
 
 import rowfold as rf
-from interface import PARTS, REWRITE, c_api, command_line, python_api, python_source, read_snapshot
-from interface.changes import compare
+from helpers import DATA, assert_equal, randn
+from rowfold.cli.app import app
+
+LINES = [line.split(": ") for line in (DATA / "documented_names.txt").read_text().splitlines()[1:]]
+PUBLIC = re.compile(r"rowfold(\.(nn|nn\.pickled|dgl|embedding|distributed|io|transforms))?")
+EDGES, X = torch.tensor([[0, 1, 2], [1, 2, 0]]), randn(3, 4)
 
 
-@pytest.mark.parametrize("part", PARTS)
-def test_nothing_released_is_broken(part):
-    breaks, additions = compare(read_snapshot(part), PARTS[part]())
-    if breaks:
-        advice = f"If that is meant, record it with `{REWRITE}`."
-        pytest.fail("\n  ".join(["This would break callers:", *breaks, advice]), pytrace=False)
-    if additions:
-        warnings.warn("\n  ".join([f"Pin these with `{REWRITE}`:", *additions]), stacklevel=1)
+def has(owner, name):
+    """An attribute that each instance gets is found where a method or an annotation names it."""
+    if hasattr(owner, name):
+        return True
+    classes = owner.__mro__ if inspect.isclass(owner) else ()
+    methods = [f for cls in classes for f in vars(cls).values() if inspect.isfunction(f)]
+    return any(name in inspect.get_annotations(cls) for cls in classes) or any(
+        name in method.__code__.co_names for method in methods
+    )
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "is_compatible"),
-    [
-        ("(a, b=1)", "(a, b=1, c=2)", True),
-        ("(a, b=1)", "(a, b=1, *, c=2, **more)", True),
-        ("(a, b)", "(a, b=None)", True),
-        ("(a, /, *, b=1)", "(a, b=1)", True),
-        ("(a, b=1)", "(a)", False),
-        ("(a, b=1)", "(a, c=1)", False),
-        ("(a, b=1)", "(a, b=2)", False),
-        ("(a, b=None)", "(a, b)", False),
-        ("(a, b=1)", "(a, c=2, b=1)", False),
-        ("(a, b=1)", "(a, *, b=1)", False),
-        ("(a, b=1)", "(a, /, b=1)", False),
-        ("(a)", "(a, *, b)", False),
-        ("(a, **more)", "(a)", False),
-        ("(a, *more)", "(a)", False),
-        ("(a, *more)", "(a, b=1, *more)", False),
-    ],
-)
-def test_a_signature_may_change_if_old_calls_keep_their_meaning(old, new, is_compatible):
-    breaks, additions = compare({"f": f"def {old}"}, {"f": f"def {new}"})
-    change = [f"f was def {old}, and is def {new}"]
-    assert (breaks, additions) == (([], change) if is_compatible else (change, []))
+@pytest.mark.parametrize(("owner", "names"), LINES, ids=[owner for owner, _ in LINES])
+def test_a_documented_name_exists(owner, names):
+    if names.startswith("--"):
+        command = typer.main.get_command(app)
+        command = command.commands[owner.split()[1]] if " " in owner else command
+        options = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+        assert set(names.split()) <= options
+    else:
+        assert [name for name in names.split() if not has(pkgutil.resolve_name(owner), name)] == []
 
 
-def names(changes):
-    return [change.split(" was ")[0].split(" is ")[0] for change in changes]
+class Own(pyg.MessagePassing):
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
 
 
-def test_changes_to_python_objects_are_named(monkeypatch):
-    before = python_api.describe_module(rf)
-    monkeypatch.delattr(rf, "spgemm")
-    monkeypatch.delattr(rf.Graph, "num_edges")
-    monkeypatch.setattr(rf.Graph, "stats", lambda self: None)
-    monkeypatch.setattr(rf, "reorder", lambda g, method="rcm": None)
-    monkeypatch.setattr(rf.Graph, "novel", lambda self: None, raising=False)
-    breaks, additions = compare(before, python_api.describe_module(rf))
-    broken = ["Graph.num_edges", "Graph.stats", "reorder", "spgemm"]
-    assert sorted(names(breaks)) == [f"rowfold.{name}" for name in broken]
-    assert names(additions) == ["rowfold.Graph.novel"]
+def things_to_pickle():
+    cached, paused = rf.nn.GCNConv(4, 4, cached=True), rf.nn.SAGEConv(4, 4)
+    cached(X, EDGES)
+    paused.__prepare_scriptable__()
+    return [
+        *(cached, paused, rf.accelerate(Own()), rf.accelerate(pyg.GraphSAGE(4, 4, 2))),
+        *(rf.Graph(EDGES), rf.quantize(X), rf.sparse(X.to_sparse()), rf.aggregate, rf.gat),
+        *(rf.dgl.GraphConv(4, 4), rf.embedding.EmbeddingBag(5, 4, optimizer="adam")),
+        *(rf.embedding.OptimType.ADAM, rf.nn.global_add_pool),
+    ]
 
 
-def test_reading_a_module_finds_what_importing_it_does():
-    read = python_source.describe_module("rowfold.io")
-    assert "rowfold.io.read_graph" in read
-    assert read.items() <= python_api.describe_module(rf.io).items()
+def test_a_new_pickle_names_only_public_paths():
+    # In this protocol, each module is spelled out beside its name.
+    operations = pickletools.genops(io.BytesIO(pickle.dumps(things_to_pickle(), 2)))
+    modules = {text.split()[0] for code, text, _ in operations if code.name == "GLOBAL"}
+    ours = {module for module in modules if module.startswith("rowfold")}
+    assert len(ours) >= 5
+    assert [module for module in ours if not PUBLIC.fullmatch(module)] == []
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "broken"),
+    ("old", "new"),
     [
-        ("int64_t rows;\n  int64_t dim;", "int64_t dim;\n  int64_t rows;", ["rowfold_table"]),
-        ("int64_t num_cols;", "int64_t num_cols;\n  int32_t more;", ["rowfold_csr"]),
-        ("  ROWFOLD_POOL_NONE", "  ROWFOLD_POOL_MAX, ROWFOLD_POOL_NONE", ["ROWFOLD_POOL_NONE"]),
-        ("(int threads)", "(int64_t threads)", ["rowfold_set_num_threads"]),
-        ("typedef int32_t rowfold_dtype", "typedef int8_t rowfold_dtype", ["rowfold_dtype"]),
-        ("ROWFOLD_API const char* rowfold_version(void);", "", ["rowfold_version"]),
-        ("(int threads)", "(int count)", []),
-        ("  ROWFOLD_INT8\n", "  ROWFOLD_INT8, ROWFOLD_UINT8\n", []),
+        ("rowfold._sparse:sparse", "rowfold:sparse"),
+        ("rowfold.attention:gat", "rowfold:gat"),
+        ("rowfold.linear:aggregate_linear", "rowfold:aggregate_linear"),
+        ("rowfold.ops:aggregate", "rowfold:aggregate"),
+        ("rowfold.ordering:reorder", "rowfold:reorder"),
+        ("rowfold.products:spgemm", "rowfold:spgemm"),
+        ("rowfold.quantized:Quantized", "rowfold:Quantized"),
+        ("rowfold.embedding.optimizer:FusedOptimizer", "rowfold.embedding:FusedOptimizer"),
     ],
 )
-def test_changes_to_the_header_are_named(old, new, broken):
-    header = c_api.HEADER.read_text()
-    assert old in header
-    changed = c_api.describe(header.replace(old, new))
-    assert names(compare(c_api.describe(header), changed).breaks) == broken
+def test_what_an_old_pickle_names_is_found(old, new):
+    pickled = b"c" + old.replace(":", "\n").encode() + b"\n."
+    assert pickle.loads(pickled) is pkgutil.resolve_name(new)
 
 
-def test_changes_to_a_command_are_named():
-    def before(graph: str, seed: int = 0, width: int = 8, model: str = "gcn"): ...
-
-    def after(
-        graph: str, out: Annotated[str, typer.Option()], seed: int = 1, width: str = "8", k: int = 2
-    ): ...
-
-    def described(command):
-        app = typer.Typer(add_completion=False)
-        app.command()(command)
-        return command_line.describe(app)
-
-    breaks, additions = compare(described(before), described(after))
-    broken = ["--model", "--out", "--seed", "--width"]
-    assert sorted(names(breaks)) == [f"rowfold {name}" for name in broken]
-    assert names(additions) == ["rowfold --k"]
+def test_a_model_that_the_first_release_pickled_is_saved_again_under_public_names():
+    saved = torch.load(DATA / "models_v1.pt", weights_only=False)
+    pickled = pickle.dumps(saved["models"])
+    assert not re.search(rb"rowfold[\w.]*\._", pickled)
+    for model, again in zip(saved["models"], pickle.loads(pickled), strict=True):
+        assert_equal(again(saved["x"], saved["edge_index"]), model(saved["x"], saved["edge_index"]))

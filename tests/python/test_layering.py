@@ -11,21 +11,16 @@ from helpers import ROOT
 # From the bottom up. A part may use its own layer and those below. What is not listed is at the
 # bottom.
 LAYERS = [
+    "_native",
     "graph",
     "_torch",
-    "ops attention linear quantized products ordering partitioning",
-    "io _generate",
-    "_accelerate _sparse transforms nn dgl embedding distributed mindspore torchrec rowfold",
-    "training bench checks inspection",
+    "ops",
+    "io",
+    "nn dgl embedding distributed mindspore torchrec transforms",
+    "_accelerate rowfold",
     "cli __main__",
 ]
 LEVELS = {part: level for level, layer in enumerate(LAYERS, 1) for part in layer.split()}
-UPWARD = {
-    # The one door to torch, which is opened only once a tensor has been seen.
-    ("rowfold._arrays", "rowfold._torch"),
-    # A layer that TorchScript made stock is fused again. Pickles name the function that does it.
-    ("rowfold.nn._layer", "rowfold.nn._accelerate"),
-}
 
 BACK_ENDS = ["reference", "cpu", "cuda", "ascend", "reorder"]
 MAY_INCLUDE = {
@@ -75,14 +70,21 @@ def faults_of(imports):
     return upward or cycle_in(imports) or cycle_in({tuple(map(part_of, edge)) for edge in imports})
 
 
-def test_python_imports_run_one_way():
+@pytest.fixture(scope="module")
+def imports():
     sources = {"rowfold._core": ""}
     for path in (ROOT / "python" / "rowfold").rglob("*.py"):
         name = ".".join(path.relative_to(ROOT / "python").with_suffix("").parts)
         sources[name.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
-    imports = read_imports(sources)
-    assert imports >= UPWARD
-    assert faults_of(imports - UPWARD) == []
+    return read_imports(sources)
+
+
+def test_python_imports_run_one_way(imports):
+    assert faults_of(imports) == []
+
+
+def test_only_one_part_touches_the_extension(imports):
+    assert {part_of(user) for user, used in imports if used == "rowfold._core"} == {"_native"}
 
 
 @pytest.mark.parametrize(

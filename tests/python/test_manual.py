@@ -15,7 +15,7 @@ import rowfold.distributed as rd
 from manual import PAGES, ROOT, pages_for, run_page
 from manual.checking import make_targets
 from manual.pages import prose_of
-from rowfold._generate import generate_graph
+from rowfold.cli.generate import generate_graph
 from rowfold.io import write_npz
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

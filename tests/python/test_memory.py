@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from rowfold import _memory
-from rowfold._memory import peak_memory
-from rowfold._process import run_in_fresh_process
+from rowfold._system import memory
+from rowfold._system.memory import peak_memory
+from rowfold._system.process import run_in_fresh_process
 
 MB = 2**20
 
@@ -35,7 +35,7 @@ def test_peak_counts_a_brief_spike_but_nothing_from_before():
 
 
 def test_sampling_stands_in_where_the_kernel_keeps_no_mark(monkeypatch):
-    monkeypatch.setattr(_memory, "_reset_high_water_mark", lambda: False)
+    monkeypatch.setattr(memory, "_reset_high_water_mark", lambda: False)
     with peak_memory() as peak:
         pages = touch(64 * MB)
     pages.close()

@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from rowfold._process import ProcessDiedError, run_in_fresh_process
+from rowfold._system.process import ProcessDiedError, run_in_fresh_process
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 

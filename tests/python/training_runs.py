@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from command_runs import report_of
-from rowfold._generate import generate_graph
+from rowfold.cli.generate import generate_graph
 from rowfold.io import write_npz
 
 SMALL = generate_graph(300, 10)

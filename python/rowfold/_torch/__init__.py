@@ -1,21 +1,4 @@
-"""The torch operators. They take only tensors and scalars, and never import PyG."""
+"""The torch operators and their gradients. They take only tensors and scalars, and know no PyG."""
 
-from rowfold._torch import (
-    aggregate,
-    aggregate_linear,
-    aggregate_relu,
-    attention,
-    plans,
-    quantized,
-    statistics,
-)
-
-__all__ = [
-    "aggregate",
-    "aggregate_linear",
-    "aggregate_relu",
-    "attention",
-    "plans",
-    "quantized",
-    "statistics",
-]
+# Loading any part registers every operator, so that an exported program finds all that it calls.
+from rowfold._torch import functions, plans  # noqa: F401

@@ -10,22 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _calls
+from rowfold._native import calls
+from rowfold._native.torch_operators import needs_grad, register
+from rowfold._native.torch_plans import plan_of
 from rowfold._torch import extremum
-from rowfold._torch.library import (
-    accumulator_dtype,
-    edge_count,
-    locate,
-    needs_grad,
-    plan_of,
-    refuse_forward_mode,
-    register,
-)
+from rowfold._torch.library import accumulator_dtype, edge_count, locate, refuse_forward_mode
 from rowfold.graph import Graph
 
 
 def aggregate(graph: Graph, x: Tensor, weight: Tensor | None, reduce: str) -> Tensor:
-    if reduce in _calls.SELECTING:
+    if reduce in calls.SELECTING:
         return extremum.extremum(graph, x, weight, reduce)
     out: Tensor = _aggregate(*locate(graph), x, weight, reduce, False, graph.num_dst)
     return out
@@ -56,7 +50,7 @@ def _run_aggregate(
     transposed: bool,
     rows: int,
 ) -> Any:
-    return _calls.aggregate(*plan_of(key, variant), x, weight, reduce, transposed=transposed)
+    return calls.aggregate(*plan_of(key, variant), x, weight, reduce, transposed=transposed)
 
 
 def _save_aggregate(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -107,7 +101,7 @@ _aggregate = register(
 def _run_edge_dot(
     key: Tensor, variant: int, x_src: Tensor, x_dst: Tensor, reduce: str, edges: int | None
 ) -> Any:
-    return _calls.edge_dot(*plan_of(key, variant), x_src, x_dst, reduce == "mean")
+    return calls.edge_dot(*plan_of(key, variant), x_src, x_dst, reduce == "mean")
 
 
 def _fake_edge_dot(

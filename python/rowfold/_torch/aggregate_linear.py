@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _calls
-from rowfold._torch import dense, devices
+from rowfold._native import calls, torch_arrays
+from rowfold._native.torch_arrays import TORCH, without_autocast
+from rowfold._native.torch_operators import is_plain_call, needs_grad, register
+from rowfold._native.torch_plans import plan_of
+from rowfold._torch import dense
 from rowfold._torch.aggregate import aggregate, linear_gradients
-from rowfold._torch.arrays import TORCH, without_autocast
-from rowfold._torch.library import is_plain_call, locate, needs_grad, plan_of, register
+from rowfold._torch.library import locate
 from rowfold._torch.reordering import project_first
 from rowfold.graph import Graph
 
@@ -37,7 +39,7 @@ def aggregate_linear(
     sizes = graph.num_src, graph.num_dst
     edges = _USUAL_DEGREE * max(sizes) if torch.compiler.is_compiling() else graph.num_edges
     projected = None
-    if _calls.multiplies_first(*sizes, edges, *weight.shape):
+    if calls.multiplies_first(*sizes, edges, *weight.shape):
         projected = project_first(graph, x, lambda x: _product(x, weight), needs_grad(weight))
     if projected is not None:
         out = aggregate(graph, projected, edge_weight, reduce)
@@ -52,8 +54,8 @@ def aggregate_linear(
 
 
 def has_kernel(x: Tensor, weight: Tensor) -> bool:
-    on_host = devices.cuda_index(x) is None and x.is_cpu
-    return on_host and _calls.fits_dense_kernel(TORCH.dtype(x), *weight.shape)
+    on_host = torch_arrays.cuda_index(x) is None and x.is_cpu
+    return on_host and calls.fits_dense_kernel(TORCH.dtype(x), *weight.shape)
 
 
 def pays(graph: Graph, x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
@@ -93,7 +95,7 @@ def _weight_gradient(aggregated: Tensor, grad: Tensor) -> Tensor:
 
 
 def _run(key: Tensor, variant: int, x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    out, aggregated = _calls.aggregate_linear(*plan_of(key, variant), x, *others[:-1])
+    out, aggregated = calls.aggregate_linear(*plan_of(key, variant), x, *others[:-1])
     return out, x.new_empty(0) if aggregated is None else aggregated
 
 

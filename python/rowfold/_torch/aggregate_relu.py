@@ -6,17 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _calls
-from rowfold._torch.arrays import without_autocast
-from rowfold._torch.library import (
-    accumulator_dtype,
-    locate,
-    needs_grad,
-    or_empty,
-    plan_of,
-    register,
-)
-from rowfold.graph import Graph, copy_edges
+from rowfold._native import calls
+from rowfold._native.plans import copy_edges
+from rowfold._native.torch_arrays import without_autocast
+from rowfold._native.torch_operators import needs_grad, register
+from rowfold._native.torch_plans import plan_of
+from rowfold._torch.library import accumulator_dtype, locate, or_empty
+from rowfold.graph import Graph
 
 
 def aggregate_relu(graph: Graph, x: Tensor, features: Tensor, projection: Tensor | None) -> Tensor:
@@ -38,7 +34,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 def _run_backward(key: Tensor, variant: int, *args: Any) -> tuple[Tensor, ...]:
     *inputs, grad, wanted = args
-    results = _calls.aggregate_relu_backward(*plan_of(key, variant), inputs, grad, wanted)
+    results = calls.aggregate_relu_backward(*plan_of(key, variant), inputs, grad, wanted)
     return or_empty(results, grad)
 
 
@@ -73,7 +69,7 @@ def _differentiable_backward(
 _INPUTS = "Tensor key, int variant, Tensor x, Tensor edge_feat, Tensor? edge_projection"
 _aggregate_relu = register(
     f"aggregate_relu({_INPUTS}, SymInt rows) -> Tensor",
-    lambda key, variant, *args: _calls.aggregate_relu(*plan_of(key, variant), args[:3]),
+    lambda key, variant, *args: calls.aggregate_relu(*plan_of(key, variant), args[:3]),
     lambda key, variant, x, features, projection, rows: x.new_empty((rows, *x.shape[1:])),
     _save,
     _backward,

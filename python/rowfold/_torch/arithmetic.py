@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from rowfold._native.torch_arrays import without_autocast
+from rowfold._native.torch_operators import is_plain_call
 from rowfold._torch import dense
 from rowfold._torch.aggregate import aggregate
-from rowfold._torch.arrays import without_autocast
-from rowfold._torch.library import accumulator_dtype, is_plain_call
+from rowfold._torch.library import accumulator_dtype
 from rowfold._torch.reordering import is_extreme
 from rowfold.graph import Graph
 

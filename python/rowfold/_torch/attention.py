@@ -7,19 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _attention_calls as calls
-from rowfold._attention_calls import Inputs, Options, Outputs
+from rowfold._native import attention_calls as calls
+from rowfold._native.attention_calls import Inputs, Options, Outputs
+from rowfold._native.torch_arrays import TORCH
+from rowfold._native.torch_operators import needs_grad, register
+from rowfold._native.torch_plans import plan_of
 from rowfold._torch import attention_unfused
-from rowfold._torch.arrays import TORCH
-from rowfold._torch.library import (
-    accumulator_dtype,
-    edge_count,
-    locate,
-    needs_grad,
-    or_empty,
-    plan_of,
-    register,
-)
+from rowfold._torch.library import accumulator_dtype, edge_count, locate, or_empty
 from rowfold.graph import Graph
 
 # Both operators begin with these: the graph, then Options, then Inputs.

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rowfold._attention_calls import Inputs, Options, Outputs, leading_input
+from rowfold._native.attention_calls import Inputs, Options, Outputs, leading_input
 from rowfold._torch import plans
 from rowfold._torch.library import accumulator_dtype
 from rowfold.graph import Graph

@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rowfold import _core
-from rowfold._calls import fits_dense_kernel
-from rowfold._torch.arrays import TORCH
-from rowfold._torch.compat import is_autocast_enabled
+from rowfold._native import calls, runtime
+from rowfold._native.calls import fits_dense_kernel
+from rowfold._native.torch_arrays import TORCH
+from rowfold._native.torch_compat import is_autocast_enabled
 
 # Below this the C library recycles memory itself, and a Python backward pass would only cost time.
 _LEAST_BYTES = 1 << 20
@@ -117,7 +117,7 @@ def has_kernel(a: Tensor, b: Tensor) -> bool:
     return (
         all(t.dtype == torch.float32 and TORCH.is_addressable(t) for t in (a, b))
         and fits_dense_kernel("float32", a.shape[1], b.shape[1])
-        and _core.backend() == _KERNEL_BACKEND
+        and runtime.get_backend() == _KERNEL_BACKEND
     )
 
 
@@ -127,9 +127,8 @@ def _product(tall: Tensor, small: Tensor, start: Tensor | None, out: Tensor) -> 
         if start is None:
             return torch.mm(tall, small, out=out)
         return torch.addmm(start, tall, small, out=out)
-    start = None if start is None else start.contiguous().expand_as(out)
-    inputs = [TORCH.rows_in(None if t is None else t.detach()) for t in (tall, small, start)]
-    _core.multiply(inputs[0], inputs[1], inputs[2], TORCH.export(out), TORCH.context())
+    start = None if start is None else start.detach().contiguous().expand_as(out)
+    calls.multiply(TORCH, tall.detach(), small.detach(), start, out)
     return out
 
 
@@ -137,8 +136,7 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     if torch.is_grad_enabled() or not has_kernel(grad, x):
         return grad.T @ x
     out = x.new_empty(grad.shape[1], x.shape[1])
-    left, right = TORCH.rows_in(grad), TORCH.rows_in(x.detach())
-    _core.multiply_transposed(left, right, TORCH.export(out), TORCH.context())
+    calls.multiply_transposed(TORCH, grad, x.detach(), out)
     return out
 
 

@@ -10,11 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _keys
-from rowfold._arrays import INTEGERS, check
+from rowfold._native import keys
+from rowfold._native.arguments import check
+from rowfold._native.arrays import INTEGERS
+from rowfold._native.plans import copy_edges
+from rowfold._native.torch_operators import fake_key, needs_grad, register
+from rowfold._native.torch_plans import plan_of
 from rowfold._torch import plan_cache, plans
-from rowfold._torch.library import fake_key, locate, needs_grad, plan_of, register
-from rowfold.graph import Graph, copy_edges
+from rowfold._torch.library import locate
+from rowfold.graph import Graph
 
 
 def csr_graph(indptr: Tensor, indices: Tensor, num_src: int) -> Graph:
@@ -110,7 +114,7 @@ def _key(
     label: tuple[Hashable, ...], tensors: list[Tensor], compiled: bool, build: Callable[[], Graph]
 ) -> Tensor:
     graph = plan_cache.look_up(label, tensors, compiled, build)
-    return torch.from_numpy(_keys.make(graph._key.item()))
+    return torch.from_numpy(keys.make(graph._key.item()))
 
 
 _plan_csr = register(

@@ -7,16 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _calls
-from rowfold._torch.library import (
-    accumulator_dtype,
-    locate,
-    needs_grad,
-    or_empty,
-    plan_of,
-    register,
-)
-from rowfold.graph import Graph, copy_edges
+from rowfold._native import calls
+from rowfold._native.plans import copy_edges
+from rowfold._native.torch_operators import needs_grad, register
+from rowfold._native.torch_plans import plan_of
+from rowfold._torch.library import accumulator_dtype, locate, or_empty
+from rowfold.graph import Graph
 
 
 def extremum(graph: Graph, x: Tensor, weight: Tensor | None, reduce: str) -> Tensor:
@@ -43,7 +39,7 @@ def _run(
 ) -> tuple[Tensor, Tensor]:
     arrays, plan = plan_of(key, variant)
     winner = arrays.empty((rows if keep_winner else 0, *x.shape[1:]), "int32")
-    out = _calls.aggregate(arrays, plan, x, weight, reduce, winner=winner if keep_winner else None)
+    out = calls.aggregate(arrays, plan, x, weight, reduce, winner=winner if keep_winner else None)
     return out, winner
 
 
@@ -102,7 +98,7 @@ def _run_backward(
     need_x: bool,
     rows: int,
 ) -> tuple[Tensor, ...]:
-    grads = _calls.extremum_backward(*plan_of(key, variant), grad, winner, weight, x, need_x)
+    grads = calls.extremum_backward(*plan_of(key, variant), grad, winner, weight, x, need_x)
     return or_empty(grads, grad)
 
 

@@ -1,96 +1,12 @@
-"""The one way in which operators are registered, and what all of them share."""
+"""What the operators on a graph share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rowfold import _core, _keys
-from rowfold._torch.arrays import TorchArrays
-from rowfold._torch.compat import HAS_OPERATORS, key_bits
-from rowfold._torch.devices import arrays_on
 from rowfold.graph import Graph
-
-_LIBRARY = torch.library.Library("rowfold", "DEF")
-_PLAIN_TYPES = frozenset(
-    (Tensor, torch.nn.Parameter, np.ndarray, torch.device, int, float, bool, str, list, type(None))
-)
-_UNUSUAL_KEYS = ~key_bits(torch._C.DispatchKey.BackendSelect, torch._C.DispatchKey.ADInplaceOrView)
-
-
-def register(
-    schema: str,
-    run: Callable[..., Any],
-    fake: Callable[..., Any],
-    save: Callable[..., None] | None = None,
-    backward: Callable[..., Any] | None = None,
-) -> Callable[..., Any]:
-    """Define `torch.ops.rowfold.<name>`. `fake` gives its output shapes to the compiler.
-
-    An operator with no `backward` may only be given integers, or called with gradients off.
-
-    The function that is returned skips torch's dispatcher in plain eager code, where on a small
-    graph it would take longer than the kernel.
-    """
-    if not HAS_OPERATORS:
-        return run if backward is None else _eager(schema.partition("(")[0], run, save, backward)
-    # Inductor's CUDA graphs would replay the plan that they recorded, whatever the key says later.
-    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe))
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"rowfold::{name}", fake, lib=_LIBRARY)
-    if backward is not None:
-        torch.library.register_autograd(
-            f"rowfold::{name}", backward, setup_context=save, lib=_LIBRARY
-        )
-    operator: Callable[..., Any] = getattr(torch.ops.rowfold, name).default
-    differentiable = None if backward is None else _function(name, run, save, backward).apply
-
-    def call(*args: Any) -> Any:
-        if not is_plain_call(args):
-            # Making a tensor of a Graph's key would be a tenth of a plain call.
-            first = torch.from_numpy(args[0]) if isinstance(args[0], np.ndarray) else args[0]
-            return operator(first, *args[1:])
-        if differentiable and torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
-            return differentiable(*args)
-        return run(*args)
-
-    return call
-
-
-def _eager(
-    name: str, run: Callable[..., Any], save: Any, backward: Callable[..., Any]
-) -> Callable[..., Any]:
-    differentiable = _function(name, run, save, backward).apply
-
-    def call(*args: Any) -> Any:
-        tracked = needs_grad(*(arg for arg in args if isinstance(arg, Tensor)))
-        return differentiable(*args) if tracked else run(*args)
-
-    return call
-
-
-def _function(name: str, run: Callable[..., Any], save: Any, backward: Callable[..., Any]) -> Any:
-    def forward(ctx: Any, *args: Any) -> Any:
-        output = run(*args)
-        save(ctx, args, output)
-        return output
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type(f"rowfold_{name}", (torch.autograd.Function,), methods)
-
-
-def is_plain_call(args: tuple[Any, ...]) -> bool:
-    """Whether no tracer, transform, mode, subclass or profiler wants to see an operator."""
-    return not HAS_OPERATORS or (
-        not torch.compiler.is_compiling()
-        # Each tracer, transform and dispatch mode adds a key of its own.
-        and torch._C._dispatch_tls_local_include_set().raw_repr() & _UNUSUAL_KEYS == 0
-        and _PLAIN_TYPES.issuperset(map(type, args))
-        and not torch._C._is_torch_function_mode_enabled()
-        and not torch.autograd.profiler._is_profiler_enabled
-    )
 
 
 def in_forward_mode() -> bool:
@@ -109,17 +25,6 @@ def locate(graph: Graph) -> tuple[Any, int]:
     return graph._key, graph._variant
 
 
-def plan_of(key: Tensor, variant: int) -> tuple[TorchArrays, _core.Graph]:
-    """The arrays of the graph's device, and its plan: what every native call begins with."""
-    plan = _keys.find(key)
-    arrays = arrays_on(plan.cuda_index)
-    return arrays, _keys.variant_of(plan, variant, arrays) if variant else plan
-
-
-def needs_grad(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
-
-
 def accumulator_dtype(x: Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
@@ -132,8 +37,3 @@ def or_empty(results: Iterable[Tensor | None], like: Tensor) -> tuple[Tensor, ..
 def edge_count() -> Any:
     """For fake kernels: the number of edges, which only the plan knows."""
     return torch.library.get_ctx().new_dynamic_size()
-
-
-def fake_key(*_: object) -> Tensor:
-    """The fake kernel of every operator that plans. A key is on the CPU, wherever its plan is."""
-    return torch.empty(1, dtype=torch.int64, device="cpu")

@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from rowfold._torch.devices import missing_backend
+from rowfold._native.torch_arrays import missing_backend
 from rowfold._torch.library import in_forward_mode
 
 _GLOBAL_HOOKS = [

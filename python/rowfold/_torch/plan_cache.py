@@ -1,4 +1,4 @@
-"""Plans of bare `edge_index` tensors, shared by every layer.
+"""The one cache of plans: of bare `edge_index` tensors, of other tensors, and of DGL's graphs.
 
 On the CPU a hit is confirmed by content, since inference tensors have no version and NumPy can edit
 a buffer unseen. On a GPU that would mean waiting for the stream, so the tensor's version decides
@@ -10,16 +10,16 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rowfold import _core, _keys, runtime
-from rowfold._torch import devices
-from rowfold._torch.arrays import TORCH, TorchArrays
-from rowfold.graph import Graph, copy_edges, export_indices
+from rowfold._native import keys, runtime, torch_arrays
+from rowfold._native.plans import Plan, copy_edges, plan_edges
+from rowfold._native.torch_arrays import TORCH, TorchArrays
+from rowfold.graph import Graph
 
 MAX_PLANS = 256
 # However large they are, this many stay: evicting a model's own graphs would replan every step.
@@ -33,34 +33,34 @@ _COPIED_BYTES = 32 << 10
 class _Entry(NamedTuple):
     stamp: object
     graph: Graph
-    plan: _core.Graph
+    plan: Plan
     first_nbytes: int
-    watcher: weakref.ref[torch.UntypedStorage]
+    watcher: weakref.ref[Any]
+    attached: Any = None
 
 
 # Oldest first. Only single dict operations touch it, so it needs no lock, which a finalizer or a
 # fork could find held.
 _entries: dict[Hashable, _Entry] = {}
-runtime._cache_emptiers.append(_entries.clear)
 
 
 def graph_of(edge_index: Tensor, num_src: int, num_dst: int, compiled: bool) -> Graph:
     def build() -> Graph:
-        plan = _plan(_arrays_of(edge_index), edge_index, num_src, num_dst)
-        return Graph._from_key(_keys.register(plan), num_src, num_dst, edge_index.device)
+        plan = plan_edges(_arrays_of(edge_index), edge_index, num_src, num_dst)
+        return Graph._from_key(keys.register(plan), num_src, num_dst, edge_index.device)
 
-    def has_same_edges(plan: _core.Graph) -> bool:
+    def has_same_edges(plan: Plan) -> bool:
         edges = copy_edges(_arrays_of(edge_index), plan, TORCH.dtype(edge_index))
         return torch.equal(edges, edge_index)
 
     return look_up(("edge_index", num_src, num_dst), (edge_index,), compiled, build, has_same_edges)
 
 
-def adopt(edge_index: Tensor, plan: _core.Graph, compiled: bool) -> None:
+def adopt(edge_index: Tensor, plan: Plan, compiled: bool) -> None:
     """Take `plan` for that of `edge_index`, which has just been made from it."""
 
     def build() -> Graph:
-        return Graph._from_key(_keys.register(plan), plan.num_src, plan.num_dst, edge_index.device)
+        return Graph._from_key(keys.register(plan), plan.num_src, plan.num_dst, edge_index.device)
 
     look_up(("edge_index", plan.num_src, plan.num_dst), (edge_index,), compiled, build)
 
@@ -70,7 +70,7 @@ def look_up(
     tensors: Sequence[Tensor],
     compiled: bool,
     build: Callable[[], Graph],
-    is_current: Callable[[_core.Graph], bool] | None = None,
+    is_current: Callable[[Plan], bool] | None = None,
 ) -> Graph:
     """The graph that `build` makes of `tensors`, cached while the first of them lives.
 
@@ -79,11 +79,11 @@ def look_up(
     """
     identity, stamp = label, []
     for tensor in tensors:
-        index = devices.cuda_index(tensor)
+        index = torch_arrays.cuda_index(tensor)
         identity += (index, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         stamp.append(_digest(tensor) if index is None else _version(tensor, compiled))
     arrays, is_stamped = _arrays_of(tensors[0]), None not in stamp
-    capturing = isinstance(arrays, devices.CudaArrays) and arrays.is_capturing()
+    capturing = isinstance(arrays, torch_arrays.CudaArrays) and arrays.is_capturing()
     if capturing and not is_stamped:
         raise RuntimeError(
             f"while a CUDA graph is being captured, rowfold cannot tell whether {label[0]} has "
@@ -95,29 +95,42 @@ def look_up(
         entry.stamp == stamp if is_stamped else is_current and is_current(entry.plan)
     ):
         _make_room()
-        # The callback's argument becomes pop's default.
-        watcher = weakref.ref(tensors[0].untyped_storage(), partial(_entries.pop, identity))
-        graph = build()
-        plan = graph._plan()
-        entry = _Entry(stamp, graph, plan, plan.nbytes, watcher)
+        entry = _new_entry(identity, tensors[0].untyped_storage(), stamp, build())
     _entries[identity] = entry
     if capturing:
-        keep_while(tensors[0], entry.plan)
+        keep_while(tensors[0].untyped_storage(), entry.plan)
     return entry.graph
 
 
+def attach(owner: object, graph: Graph, attached: object) -> None:
+    """Cache `attached`, which holds `graph`, while `owner` lives. `owner` must never change."""
+    _make_room()
+    _entries[id(owner)] = _new_entry(id(owner), owner, None, graph, attached)
+
+
+def attached_to(owner: object) -> Any:
+    """What `attach` was given, or None if it is not in the cache."""
+    if (entry := _entries.pop(id(owner), None)) is None:
+        return None
+    _entries[id(owner)] = entry
+    return entry.attached
+
+
+def _new_entry(
+    identity: Hashable, owner: object, stamp: object, graph: Graph, attached: object = None
+) -> _Entry:
+    # The callback's argument becomes pop's default.
+    watcher, plan = weakref.ref(owner, partial(_entries.pop, identity)), graph._plan()
+    return _Entry(stamp, graph, plan, plan.nbytes, watcher, attached)
+
+
 def _arrays_of(tensor: Tensor) -> TorchArrays:
-    return devices.arrays_on(devices.cuda_index(tensor))
+    return torch_arrays.arrays_on(torch_arrays.cuda_index(tensor))
 
 
-def keep_while(tensor: Tensor, plan: _core.Graph) -> None:
+def keep_while(owner: object, plan: object) -> None:
     """A CUDA graph holds bare addresses, so a plan has to last as long as its input does."""
-    weakref.finalize(tensor.untyped_storage(), id, plan)
-
-
-def _plan(arrays: TorchArrays, edge_index: Tensor, num_src: int, num_dst: int) -> _core.Graph:
-    edges = export_indices(arrays, edge_index)
-    return _core.Graph.from_edges(edges, num_src, num_dst, arrays.context(planning=True))
+    weakref.finalize(owner, id, plan)
 
 
 def _digest(edge_index: Tensor) -> bytes:
@@ -138,6 +151,10 @@ def _version(tensor: Tensor, compiled: bool) -> object:
     return tensor._version, weakref.ref(tensor.untyped_storage())
 
 
+def clear() -> None:
+    _entries.clear()
+
+
 def size() -> int:
     return len(_entries)
 
@@ -145,7 +162,7 @@ def size() -> int:
 def _make_room() -> None:
     if len(_entries) < _MIN_PLANS:
         return
-    entries, limit = _entries.copy(), _core.pool_stats()["limit_bytes"]
+    entries, limit = _entries.copy(), runtime.pool_stats()["limit_bytes"]
     excess = 0
     # Asking every plan for its present size would take longer than planning a small graph.
     if _MOST_GROWTH * sum(map(attrgetter("first_nbytes"), entries.values())) > limit:

@@ -3,23 +3,21 @@
 import torch
 from torch import Tensor
 
-from rowfold import _keys
-from rowfold._arrays import INTEGERS, check
+from rowfold._native import keys
+from rowfold._native.arguments import check
+from rowfold._native.arrays import INTEGERS
+from rowfold._native.plans import copy_edges
+from rowfold._native.torch_operators import fake_key, is_plain_call, register
+from rowfold._native.torch_plans import plan_of
 from rowfold._torch import plan_cache
-from rowfold._torch.library import edge_count, fake_key, is_plain_call, locate, plan_of, register
-from rowfold.graph import Graph, copy_edges
+from rowfold._torch.library import edge_count, locate
+from rowfold.graph import Graph
 
 
 def _run_plan(edge_index: Tensor, num_src: int, num_dst: int, compiled: bool) -> Tensor:
     graph = plan_cache.graph_of(edge_index, num_src, num_dst, compiled)
     # A key of its own, since compiled code reuses the buffers that it is given.
-    return torch.from_numpy(_keys.make(graph._key.item()))
-
-
-def _run_prefix(key: Tensor, variant: int, num_edges: int, num_src: int, num_dst: int) -> Tensor:
-    arrays, whole = plan_of(key, variant)
-    plan = whole.prefix(num_edges, num_src, num_dst, arrays.context())
-    return torch.from_numpy(_keys.register(plan))
+    return torch.from_numpy(keys.make(graph._key.item()))
 
 
 def _run_planned_edges(key: Tensor, variant: int, device: torch.device, compiled: bool) -> Tensor:
@@ -36,11 +34,6 @@ def _fake_edges(key: Tensor, variant: int, device: torch.device, *_: object) -> 
 _plan = register(
     "plan(Tensor edge_index, SymInt num_src, SymInt num_dst, bool compiled) -> Tensor",
     _run_plan,
-    fake_key,
-)
-_prefix = register(
-    "prefix(Tensor key, int variant, SymInt num_edges, SymInt num_src, SymInt num_dst) -> Tensor",
-    _run_prefix,
     fake_key,
 )
 _edges = register(
@@ -62,11 +55,6 @@ def cached_graph(edge_index: Tensor, num_src: int, num_dst: int) -> Graph:
         return plan_cache.graph_of(edge_index, num_src, num_dst, False)
     key = _plan(edge_index, num_src, num_dst, torch.compiler.is_compiling())
     return Graph._from_key(key, num_src, num_dst, edge_index.device)
-
-
-def prefix_key(graph: Graph, num_edges: int, num_src: int, num_dst: int) -> Tensor:
-    key: Tensor = _prefix(*locate(graph), num_edges, num_src, num_dst)
-    return key
 
 
 def edges(graph: Graph) -> Tensor:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rowfold._native.torch_compat import autocast_dtype
 from rowfold._torch.aggregate import aggregate
-from rowfold._torch.compat import autocast_dtype
 from rowfold.graph import Graph
 
 _REAL = (Tensor, torch.nn.Parameter)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import _StopRecomputationError
 
-from rowfold._memory import is_out_of_memory
-from rowfold._torch import devices
+from rowfold._native import torch_arrays
+from rowfold._system.memory import is_out_of_memory
 from rowfold._torch.obstacles import note_path
 
 REFUSALS = (ValueError, TypeError, IndexError, RuntimeError)
@@ -47,13 +47,13 @@ def _is_final(error: Exception, like: object) -> bool:
     # A subclass, such as a sealed stand-in for a graph, may refuse to be looked at.
     if type(like) not in (Tensor, torch.nn.Parameter):
         return False
-    if (index := devices.cuda_index(cast(Tensor, like))) is None:
+    if (index := torch_arrays.cuda_index(cast(Tensor, like))) is None:
         return False
     # Given an id that is out of range, torch ends the GPU's context instead of raising. And a CUDA
     # graph would replay the original's slow code for good.
-    has_kernels = devices.missing_backend("cuda") is None
+    has_kernels = torch_arrays.missing_backend("cuda") is None
     return isinstance(error, IndexError) or (
-        has_kernels and devices.cuda_arrays(index).is_capturing()
+        has_kernels and torch_arrays.cuda_arrays(index).is_capturing()
     )
 
 

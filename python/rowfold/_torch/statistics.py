@@ -10,18 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rowfold import _calls
+from rowfold._native import calls
+from rowfold._native.torch_arrays import DTYPES, TORCH
+from rowfold._native.torch_operators import needs_grad, register
+from rowfold._native.torch_plans import plan_of
 from rowfold._torch import extremum
 from rowfold._torch.aggregate import linear_gradients
-from rowfold._torch.arrays import DTYPES, TORCH
-from rowfold._torch.library import (
-    accumulator_dtype,
-    locate,
-    needs_grad,
-    or_empty,
-    plan_of,
-    register,
-)
+from rowfold._torch.library import accumulator_dtype, locate, or_empty
 from rowfold.graph import Graph
 
 Gradients = tuple[Tensor | None, Tensor | None]
@@ -36,14 +31,14 @@ def statistics(graph: Graph, x: Tensor, weight: Tensor | None, names: tuple[str,
 def _run(
     key: Tensor, variant: int, x: Tensor, weight: Tensor | None, names: str, keep: bool, rows: int
 ) -> tuple[Tensor, ...]:
-    results = _calls.statistics(*plan_of(key, variant), x, weight, names.split(","), keep)
+    results = calls.statistics(*plan_of(key, variant), x, weight, names.split(","), keep)
     return or_empty(results, x)
 
 
 def _fake(
     key: Tensor, variant: int, x: Tensor, weight: Tensor | None, names: str, keep: bool, rows: int
 ) -> tuple[Tensor, ...]:
-    layouts = _calls.statistics_layouts(x.shape, TORCH.dtype(x), rows, names.split(","), keep)
+    layouts = calls.statistics_layouts(x.shape, TORCH.dtype(x), rows, names.split(","), keep)
     return tuple(
         x.new_empty(0) if layout is None else x.new_empty(layout[0], dtype=DTYPES[layout[1]])
         for layout in layouts

@@ -6,8 +6,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from rowfold import _stopping
-from rowfold._extras import hide_deprecations, require
+from rowfold._system import stopping
+from rowfold._system.extras import hide_deprecations, require
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     By default it is the process's own, and Ctrl-C or SIGTERM then ends the process.
     """
     if argv is None:
-        _stopping.stop_on_signals()
+        stopping.stop_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot spell must not fail a command whose work is done.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -28,11 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from rowfold.cli.app import run
 
-        with _stopping.on_stop(_restore_terminal), warnings.catch_warnings():
+        with stopping.on_stop(_restore_terminal), warnings.catch_warnings():
             hide_deprecations()
             return run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
-        return _stopping.STATUS
+        return stopping.STATUS
 
 
 def _restore_terminal() -> None:

@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 import rowfold
-from rowfold._memory import is_out_of_memory
-from rowfold._stopping import STATUS
-from rowfold.cli.bench import BenchCommand, bench
-from rowfold.cli.check import check
-from rowfold.cli.inspect import inspect
-from rowfold.cli.output import EXPECTED_ERRORS, describe_error, print_error
-from rowfold.cli.partition import partition
-from rowfold.cli.reorder import reorder
-from rowfold.cli.train import train
+from rowfold._system.memory import is_out_of_memory
+from rowfold._system.stopping import STATUS
+from rowfold.cli.commands.bench import BenchCommand, bench
+from rowfold.cli.commands.check import check
+from rowfold.cli.commands.inspect import inspect
+from rowfold.cli.commands.output import EXPECTED_ERRORS, describe_error, print_error
+from rowfold.cli.commands.partition import partition
+from rowfold.cli.commands.reorder import reorder
+from rowfold.cli.commands.train import train
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(train)

@@ -3,10 +3,11 @@
 Each takes a DGLGraph, a sampled block or a `rowfold.Graph`. DGL itself is not needed.
 """
 
-from rowfold._extras import require
+from rowfold._system.extras import require
 
 require("torch", "rowfold.dgl", only=("torch",))
 
+from rowfold._system.public import publish  # noqa: E402
 from rowfold.dgl import ops  # noqa: E402
 from rowfold.dgl._errors import DGLError  # noqa: E402
 from rowfold.dgl.attention import DotGatConv, GATConv, GATv2Conv  # noqa: E402
@@ -24,3 +25,4 @@ __all__ = [
     "SAGEConv",
     "ops",
 ]
+publish(__name__, __all__)

@@ -19,7 +19,7 @@ def is_layer(module: torch.nn.Module) -> bool:
 def accelerate(model: torch.nn.Module) -> None:
     for layer in filter(is_layer, model.modules()):
         if not isinstance(layer, Layer):
-            from rowfold.dgl._stock import ACCELERATED
+            from rowfold.dgl.pickled import ACCELERATED
 
             if class_of(layer) in ACCELERATED:
                 set_class(layer, ACCELERATED[class_of(layer)])
@@ -27,7 +27,7 @@ def accelerate(model: torch.nn.Module) -> None:
 
 def restore(module: torch.nn.Module) -> None:
     if isinstance(module, Layer) and sys.modules.get("dgl"):
-        from rowfold.dgl._stock import STOCK
+        from rowfold.dgl.pickled import STOCK
 
         if class_of(module) in STOCK:
             module.__dict__.pop("fallback_reason", None)
@@ -37,7 +37,7 @@ def restore(module: torch.nn.Module) -> None:
 def why_stock(layer: torch.nn.Module) -> str | None:
     if isinstance(layer, Layer):
         return None
-    from rowfold.dgl._stock import ACCELERATED
+    from rowfold.dgl.pickled import ACCELERATED
 
     if class_of(layer) in ACCELERATED:
         return "rowfold.accelerate has not been applied"

@@ -12,7 +12,7 @@ class DGLError(ValueError):
 def shared_error() -> type[DGLError]:
     """The class that is both this one and DGL's. Pickle finds it in `_stock`."""
     bases = DGLError, sys.modules["dgl"].DGLError
-    return type("DGLError", bases, {"__module__": "rowfold.dgl._stock"})
+    return type("DGLError", bases, {"__module__": "rowfold.dgl.pickled"})
 
 
 def error(message: str) -> DGLError:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
+from rowfold._native.torch_operators import needs_grad
 from rowfold._torch import dense
-from rowfold._torch.library import needs_grad
 from rowfold._torch.obstacles import is_exactly, kernel_obstacle, note_path
 from rowfold._torch.reordering import is_float16
 from rowfold._torch.retry import REFUSALS, retry_as_stock, standing_for

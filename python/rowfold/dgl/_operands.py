@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from rowfold._native.torch_compat import is_autocast_enabled
 from rowfold._torch import dense
-from rowfold._torch.compat import is_autocast_enabled
 from rowfold.dgl._errors import error
 from rowfold.dgl._structure import Structure
 from rowfold.graph import Graph
-from rowfold.ops import aggregate
+from rowfold.ops.aggregation import aggregate
 
 _ROWS = {
     "u": ("num_src", "source node"),

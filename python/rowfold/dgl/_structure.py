@@ -1,22 +1,20 @@
-"""A graph's plan and what the layers derive from it, kept for as long as the graph lives.
+"""A graph's plan and what the layers derive from it, cached while the graph lives.
 
 DGL never edits a graph's structure: adding or removing anything gives the DGLGraph a new index
 object. So the identity of that object tells whether a plan is current, as it does for DGL's own
 cached formats.
 """
 
-import weakref
 from collections.abc import Callable, Hashable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from rowfold import runtime
-from rowfold._torch import plans
+from rowfold._native.torch_arrays import CudaArrays
+from rowfold._torch import plan_cache, plans
 from rowfold._torch.aggregate import aggregate
-from rowfold._torch.devices import CudaArrays
 from rowfold.graph import Graph, dgl_edges
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -42,7 +40,6 @@ class Structure:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.is_captured = False  # A CUDA graph holds its bare addresses.
         self._derived: dict[Hashable, Any] = {}
 
     @_kept
@@ -100,10 +97,6 @@ class Structure:
         return plans.edges(self.graph)
 
 
-# By the id of an object that the entry does not outlive.
-_entries: dict[int, tuple[weakref.ref[Any], Structure]] = {}
-
-
 def structure_of(graph: Any) -> Structure:
     if torch.compiler.is_compiling():
         if isinstance(graph, Graph):
@@ -112,44 +105,28 @@ def structure_of(graph: Any) -> Structure:
     return _look_up(graph)
 
 
-def _forget() -> None:
-    for key, (_, structure) in _entries.copy().items():
-        if not structure.is_captured:
-            _entries.pop(key, None)
-
-
-runtime._cache_emptiers.append(_forget)
-
-
 def _look_up(graph: Any) -> Structure:
-    structure = _find_or_plan(graph)
+    if not isinstance(graph, Graph) and not hasattr(graph, "canonical_etypes"):
+        raise TypeError(f"graph must be a DGLGraph or a rowfold.Graph, got {type(graph).__name__}")
+    owner = graph if isinstance(graph, Graph) else graph._graph
+    structure: Structure | None = plan_cache.attached_to(owner)
+    if structure is None:
+        structure = _find_or_plan(graph)
+        plan_cache.attach(owner, structure.graph, structure)
     if isinstance(arrays := structure.graph._arrays(), CudaArrays) and arrays.is_capturing():
-        structure.is_captured = True
+        plan_cache.keep_while(owner, structure)
     return structure
 
 
 def _find_or_plan(graph: Any) -> Structure:
-    if isinstance(graph, Graph):
-        if entry := _entries.get(id(graph)):
-            return entry[1]
-        # A copy, or the entry would keep its own key alive.
-        copy = graph._as_variant(graph._variant, graph.num_src, graph.num_dst)
-        return _keep(graph, Structure(copy))
-    if not hasattr(graph, "canonical_etypes"):
-        raise TypeError(f"graph must be a DGLGraph or a rowfold.Graph, got {type(graph).__name__}")
-    if entry := _entries.get(id(graph._graph)):
-        return entry[1]
+    if isinstance(graph, Graph):  # A copy, or the entry would keep its own owner alive.
+        return Structure(graph._as_variant(graph._variant, graph.num_src, graph.num_dst))
     # `graph[etype]` makes a new index every time, but shares its parent's edge frame.
     frame = graph._edge_frames[0]
-    entry = _entries.get(id(frame))
-    if entry and _has_edges_of(entry[1], graph):
-        return _keep(graph._graph, entry[1])
-    return _keep(graph._graph, _keep(frame, Structure(Graph.from_dgl(graph))))
-
-
-def _keep(owner: object, structure: Structure) -> Structure:
-    # The callback's argument becomes pop's default.
-    _entries[id(owner)] = weakref.ref(owner, partial(_entries.pop, id(owner))), structure
+    structure: Structure | None = plan_cache.attached_to(frame)
+    if structure is None or not _has_edges_of(structure, graph):
+        structure = Structure(Graph.from_dgl(graph))
+        plan_cache.attach(frame, structure.graph, structure)
     return structure
 
 

@@ -15,12 +15,12 @@ from torch.nn import Linear, Parameter, init
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import head_scores, unshared, weighted_sum
 from rowfold._torch.obstacles import is_hooked, note_path
-from rowfold.attention import dot_attention, gat, gatv2
 from rowfold.dgl import ops
 from rowfold.dgl._layer import DegreeCheckedLayer, Features, ends, fused, pair, project
 from rowfold.dgl._operands import check_rows
 from rowfold.dgl._structure import structure_of
 from rowfold.graph import Graph
+from rowfold.ops.attention import dot_attention, gat, gatv2
 
 _GAIN = init.calculate_gain("relu")
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from rowfold._native.torch_operators import needs_grad
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import add_into
-from rowfold._torch.library import needs_grad
 from rowfold.dgl._errors import error
 from rowfold.dgl._layer import DegreeCheckedLayer, Features, fused, projects_first
 from rowfold.dgl._operands import by_node, check_rows, weighted

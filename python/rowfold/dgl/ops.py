@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from rowfold import attention
 from rowfold._torch.library import accumulator_dtype
 from rowfold.dgl._errors import error
 from rowfold.dgl._operands import aligned, by_node, check_rows, expanded, weighted
 from rowfold.dgl._structure import Structure, structure_of
 from rowfold.graph import Graph
-from rowfold.ops import aggregate, edge_dot
+from rowfold.ops import attention
+from rowfold.ops.aggregation import aggregate, edge_dot
 
 __all__ = ["copy_e", "copy_u", "copy_v", "edge_softmax", "gsddmm", "gspmm"]
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rowfold._arrays import INTEGERS, check
+from rowfold._native.arguments import check
+from rowfold._native.arrays import INTEGERS
 from rowfold._torch.reordering import unread_sources
 from rowfold.distributed.collectives import (
     Group,
@@ -19,7 +20,7 @@ from rowfold.distributed.collectives import (
 )
 from rowfold.distributed.halo import Exchange, OverlappedSum, Routes, SplitEdges
 from rowfold.graph import Graph
-from rowfold.partitioning import Cut, Part, assign_owners
+from rowfold.io.partitioning import Cut, Part, assign_owners
 
 
 class PartitionedGraph:

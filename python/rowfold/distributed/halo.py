@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rowfold._native.torch_arrays import TORCH
 from rowfold._torch import aggregate as operators
-from rowfold._torch.arrays import TORCH
 from rowfold.distributed.collectives import Group, start_all_to_all
 from rowfold.graph import Graph
-from rowfold.partitioning import Part
+from rowfold.io.partitioning import Part
 
 
 class Routes:

@@ -4,10 +4,11 @@
 FBGEMM's. The manual is docs/embedding.md.
 """
 
-from rowfold._extras import require
+from rowfold._system.extras import require
 
 require("torch", "rowfold.embedding", only=("torch",))
 
+from rowfold._system.public import publish  # noqa: E402
 from rowfold.embedding.bag import EmbeddingBag  # noqa: E402
 from rowfold.embedding.enums import (  # noqa: E402
     BoundsCheckMode,
@@ -35,3 +36,4 @@ __all__ = [
     "SplitTableBatchedEmbeddingBagsCodegen",
     "WeightDecayMode",
 ]
+publish(__name__, __all__)

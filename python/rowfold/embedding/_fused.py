@@ -7,13 +7,18 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from rowfold import _core, runtime
-from rowfold._torch.arrays import TORCH
-from rowfold._torch.devices import CudaArrays
+from rowfold._native import runtime, table_calls
+from rowfold._native.table_calls import (
+    Batch,
+    StateKind,
+    UpdateOptions,
+    state_kinds,
+)
+from rowfold._native.torch_arrays import TORCH, CudaArrays
 from rowfold._torch.library import accumulator_dtype
 from rowfold.embedding import _checkpoint
 from rowfold.embedding._lookup import Lookup
-from rowfold.embedding.optimizer import KINDS, FusedOptimizer, corrects_bias, state_kinds
+from rowfold.embedding.optimizer import KINDS, FusedOptimizer, corrects_bias
 
 _Forward = TypeVar("_Forward", bound=Callable[..., Tensor])
 
@@ -45,7 +50,7 @@ class FusedTables(torch.nn.Module):
     def _table_shapes(self) -> list[tuple[int, int]]:
         raise NotImplementedError
 
-    def _finish_options(self, options: _core.UpdateOptions) -> None:
+    def _finish_options(self, options: UpdateOptions) -> None:
         """Add what only this kind of module has."""
 
     def _in_own_format(self, entries: dict[str, Any]) -> dict[str, Any]:
@@ -77,11 +82,11 @@ class FusedTables(torch.nn.Module):
         weights, tables = self._weights, self._table_shapes()
         dtype = accumulator_dtype(weights)
         for name, kind in zip(_checkpoint.STATES, state_kinds(self._handle.kind), strict=True):
-            if kind == _core.StateKind.none:
+            if kind == StateKind.none:
                 continue
             state = self._buffers[name]
             if state is None or state.is_meta:
-                size = sum(rows * (1 if kind == _core.StateKind.row else d) for rows, d in tables)
+                size = sum(rows * (1 if kind == StateKind.row else d) for rows, d in tables)
                 state = allocate((size,), dtype, weights.device).zero_()
             self._buffers[name] = state.to(weights.device, dtype)
         self._owners = None
@@ -126,7 +131,7 @@ class FusedTables(torch.nn.Module):
 
     def _lookup(
         self,
-        batch: _core.Batch,
+        batch: Batch,
         trigger: Tensor,
         shape: tuple[int, ...],
         dtype: torch.dtype,
@@ -151,7 +156,7 @@ class FusedTables(torch.nn.Module):
 
     def _update(
         self,
-        batch: _core.Batch,
+        batch: Batch,
         weights: Tensor,
         step: int | None,
         max_gradient: float | None,
@@ -174,23 +179,16 @@ class FusedTables(torch.nn.Module):
         owners = self._take_owners(arrays, options) if isinstance(arrays, CudaArrays) else None
         for written in (self._weights, *self._states()):
             TORCH.mark_written(written)
-        _core.update(
-            batch,
-            options,
-            arrays.out(weights),
-            arrays.out(self.first_state),
-            arrays.out(self.second_state),
-            arrays.export(grad),
-            arrays.flat_in(sample_weights),
-            arrays.out(owners),
+        counters = (
             torch._C._to_dlpack(self.fused_step) if step is None else None,
             torch._C._to_dlpack(self.fused_seed) if options.stochastic_rounding else None,
-            arrays.context(),
         )
+        tables = weights, self.first_state, self.second_state
+        table_calls.update(arrays, batch, options, tables, grad, sample_weights, owners, counters)
         if owners is not None:
             self._owners = owners
 
-    def _take_owners(self, arrays: CudaArrays, options: _core.UpdateOptions) -> Tensor | None:
+    def _take_owners(self, arrays: CudaArrays, options: UpdateOptions) -> Tensor | None:
         """The zeros for a GPU's sort-free path. An update that fails never hands them back."""
         varies = options.stochastic_rounding or corrects_bias(self._handle.kind)
         if varies and arrays.is_capturing():

@@ -6,12 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _core
-from rowfold._arrays import FLOATS, INTEGERS
-from rowfold._torch.arrays import TORCH
+from rowfold._native import table_calls
+from rowfold._native.arrays import FLOATS, INTEGERS
+from rowfold._native.table_calls import (
+    MAX_TABLE_DIM,
+    MAX_TABLE_ROWS,
+    Batch,
+)
+from rowfold._native.torch_arrays import TORCH
 from rowfold._torch.library import accumulator_dtype
 
-MAX_ROWS = _core.MAX_TABLE_ROWS
+MAX_ROWS = MAX_TABLE_ROWS
 
 
 class BadIdError(IndexError, RuntimeError):
@@ -26,8 +31,8 @@ def check_limits(name: str, tables: Sequence[tuple[int, int]]) -> None:
     """Raise for tables that no kernel could serve, before any memory is spent on them."""
     if (rows := sum(rows for rows, _ in tables)) > MAX_ROWS:
         raise ValueError(f"{name} must have at most {MAX_ROWS} rows in all, got {rows}")
-    if (dim := max(dim for _, dim in tables)) > _core.MAX_TABLE_DIM:
-        raise ValueError(f"{name} must have a dim of at most {_core.MAX_TABLE_DIM}, got {dim}")
+    if (dim := max(dim for _, dim in tables)) > MAX_TABLE_DIM:
+        raise ValueError(f"{name} must have a dim of at most {MAX_TABLE_DIM}, got {dim}")
 
 
 def check_tensor(name: str, tensor: object, dtypes: Sequence[str], weights: Tensor) -> Tensor:
@@ -80,20 +85,20 @@ def prepare(
     batch_sizes: Sequence[Sequence[int]] = (),
     repairs: bool = False,
     num_repaired: Tensor | None = None,
-) -> _core.Batch:
+) -> Batch:
     """A snapshot of the ids, which the caller knows as `name`. Unless it `repairs`, it raises."""
     arrays = TORCH.for_device_of(ids)
     try:
-        return _core.Batch.prepare(
+        return table_calls.prepare(
+            arrays,
             tables,
             feature_tables,
-            _core.Pooling[pooling],
-            arrays.flat_in(ids),
-            arrays.flat_in(offsets),
+            pooling,
+            ids,
+            offsets,
             batch_sizes,
             repairs,
-            arrays.out(num_repaired),
-            arrays.context(),
+            num_repaired,
         )
     except IndexError as error:
         raise BadIdError(f"{name}: {error}") from None

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _core
-from rowfold._arrays import accumulator_of
-from rowfold._torch.arrays import TORCH
+from rowfold._native import table_calls
+from rowfold._native.table_calls import (
+    Batch,
+)
+from rowfold._native.torch_arrays import TORCH
 from rowfold._torch.library import accumulator_dtype
 
 
@@ -17,7 +19,7 @@ from rowfold._torch.library import accumulator_dtype
 class Lookup:
     """One forward pass, and all that its backward pass needs."""
 
-    batch: _core.Batch
+    batch: Batch
     weights: Tensor  # Flat and detached.
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -35,13 +37,8 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Lookup, trigger: Tensor, sample_weights: Tensor | None) -> Tensor:
         arrays = TORCH.for_device_of(call.weights)
-        out = arrays.empty(call.shape, accumulator_of(arrays.dtype(call.weights)))
-        _core.lookup(
-            call.batch,
-            arrays.export(call.weights),
-            arrays.flat_in(sample_weights),
-            arrays.out(out.view(-1)),
-            arrays.context(),
+        out: Tensor = table_calls.lookup(
+            arrays, call.batch, call.weights, sample_weights, call.shape
         )
         # The weights are not saved: a module called twice updates them between its two backwards.
         ctx.call = call
@@ -68,13 +65,7 @@ def _sample_weight_gradient(call: Lookup, grad: Tensor) -> Tensor:
     if call.max_gradient is not None:
         grad = grad.clamp(-call.max_gradient, call.max_gradient)
     arrays = TORCH.for_device_of(grad)
-    out = arrays.empty((call.batch.num_ids,), arrays.dtype(grad))
-    _core.sample_weight_gradient(
-        call.batch,
-        arrays.export(call.weights),
-        arrays.export(grad),
-        arrays.flat_in(call.wanted),
-        arrays.out(out),
-        arrays.context(),
+    out: Tensor = table_calls.sample_weight_gradient(
+        arrays, call.batch, call.weights, grad, call.wanted
     )
     return out

@@ -8,9 +8,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from rowfold import _core
-from rowfold._arrays import FLOATS
-from rowfold._torch.devices import missing_backend
+from rowfold._native.arrays import FLOATS
+from rowfold._native.table_calls import (
+    Batch,
+    UpdateOptions,
+)
+from rowfold._native.torch_arrays import missing_backend
 from rowfold._torch.library import accumulator_dtype
 from rowfold.embedding import _inputs
 from rowfold.embedding._fused import FusedTables, allocate
@@ -90,7 +93,7 @@ class SingleTable(FusedTables):
         rows, dim = self.weight.shape
         return [(rows, dim)]
 
-    def _finish_options(self, options: _core.UpdateOptions) -> None:
+    def _finish_options(self, options: UpdateOptions) -> None:
         options.frozen_row = -1 if self.padding_idx is None else self.padding_idx
 
     def _defers_to_torch(self) -> bool:
@@ -107,7 +110,7 @@ class SingleTable(FusedTables):
             _warn_once(reason)
         return True
 
-    def _batch(self, ids: Tensor, offsets: Tensor | None = None, mode: str = "none") -> _core.Batch:
+    def _batch(self, ids: Tensor, offsets: Tensor | None = None, mode: str = "none") -> Batch:
         """Raises on a bad id or offset."""
         if offsets is None:
             offsets = _inputs.even_offsets(1, len(ids), ids)

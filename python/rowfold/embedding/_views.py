@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _core
+from rowfold._native.table_calls import (
+    StateKind,
+    state_kinds,
+)
 from rowfold.embedding import _fbgemm
 from rowfold.embedding._fused import FusedTables
 from rowfold.embedding.enums import FLOAT_TYPES, ComputeDevice, SparseType
-from rowfold.embedding.optimizer import corrects_bias, state_kinds
+from rowfold.embedding.optimizer import corrects_bias
 
 
 def _buffer(name: str) -> Any:
@@ -49,7 +52,7 @@ class TableViews(FusedTables):
     def split_optimizer_states(self) -> list[list[Tensor]]:
         """For each table, writable views of its state: `[rows, dim]`, or `[rows]` if row-wise."""
         states = zip(self._states(), state_kinds(self._handle.kind), strict=False)
-        views = [self._split(state, kind == _core.StateKind.row) for state, kind in states]
+        views = [self._split(state, kind == StateKind.row) for state, kind in states]
         return [list(table) for table in zip(*views, strict=True)]
 
     def get_optimizer_state(self) -> list[dict[str, Tensor]]:

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold._arrays import INTEGERS
+from rowfold._native.arrays import INTEGERS
 from rowfold.embedding import _inputs
 from rowfold.embedding._fused import eager
 from rowfold.embedding._single import SingleTable
 from rowfold.embedding.enums import OptimType
 from rowfold.graph import Graph
-from rowfold.ops import aggregate
+from rowfold.ops.aggregation import aggregate
 
 
 class EmbeddingBag(SingleTable, torch.nn.EmbeddingBag):

@@ -6,11 +6,16 @@ from typing import Any
 
 import torch
 
-from rowfold import _core
+from rowfold._native.table_calls import (
+    OPTIMIZERS,
+    StateKind,
+    UpdateOptions,
+    state_kinds,
+)
 from rowfold.embedding.enums import OptimType, WeightDecayMode, member_of
 
 # A checkpoint stores a position in this list, and the C API has the same numbers.
-KINDS = tuple(_core.Optimizer.__members__)
+KINDS = tuple(OPTIMIZERS)
 _FBGEMM_KINDS = {
     OptimType.EXACT_SGD: "sgd",
     OptimType.EXACT_ADAGRAD: "adagrad",
@@ -108,9 +113,9 @@ class FusedOptimizer(torch.optim.Optimizer):
         group.update({name: values[name] for name in ("lr", "eps", "weight_decay")})
         group["betas"] = (values["beta1"], values["beta2"])
 
-    def _native_options(self) -> _core.UpdateOptions:
-        group, options = self.param_groups[0], _core.UpdateOptions()
-        options.optimizer = _core.Optimizer[self.kind]
+    def _native_options(self) -> UpdateOptions:
+        group, options = self.param_groups[0], UpdateOptions()
+        options.optimizer = OPTIMIZERS[self.kind]
         values = self.hyper_parameters().values()
         options.learning_rate, options.eps, options.beta1, options.beta2, decay = values
         options.l2_decay = decay if group["weight_decay_mode"] == "l2" else 0.0
@@ -126,13 +131,9 @@ def _kind_named(optimizer: object) -> str:
     return optimizer
 
 
-def state_kinds(kind: str) -> tuple[_core.StateKind, _core.StateKind]:
-    return _core.state_kinds(_core.Optimizer[kind])
-
-
 def corrects_bias(kind: str) -> bool:
     """Whether it is of Adam's family, whose update depends on the step count."""
-    return state_kinds(kind)[1] != _core.StateKind.none
+    return state_kinds(kind)[1] != StateKind.none
 
 
 def _decay_mode_named(mode: object) -> str:

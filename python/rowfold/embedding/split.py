@@ -9,8 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold import _core
-from rowfold._torch.arrays import TORCH
+from rowfold._native.table_calls import (
+    Batch,
+    UpdateOptions,
+)
+from rowfold._native.torch_arrays import TORCH
 from rowfold.embedding import _fbgemm, _inputs
 from rowfold.embedding._checkpoint import RECORDS
 from rowfold.embedding._fused import allocate, eager
@@ -184,7 +187,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
 
     def _batch(
         self, indices: Tensor, offsets: Tensor, batch_sizes: Sequence[Sequence[int]] | None
-    ) -> _core.Batch:
+    ) -> Batch:
         if batch_sizes is not None and len(batch_sizes) != len(self.feature_table_map):
             raise ValueError(
                 "batch_size_per_feature_per_rank must have a list for each of "
@@ -232,7 +235,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
                     f"have no ids, got {count}"
                 )
 
-    def _finish_options(self, options: _core.UpdateOptions) -> None:
+    def _finish_options(self, options: UpdateOptions) -> None:
         options.max_norm = self.max_norm
 
     def _settle_state(self) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rowfold._arrays import INTEGERS
+from rowfold._native.arrays import INTEGERS
 from rowfold.embedding import _inputs
 from rowfold.embedding._fused import eager
 from rowfold.embedding._single import SingleTable

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rowfold._extras import require
+from rowfold._system.extras import require
 from rowfold.graph import invert
 from rowfold.io.data import MASKS, GraphData, text_array
 from rowfold.io.errors import damage

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from rowfold._stopping import on_stop
+from rowfold._system.stopping import on_stop
 
 
 @contextmanager

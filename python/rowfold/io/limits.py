@@ -2,7 +2,7 @@
 
 import sys
 
-from rowfold import _core
+from rowfold._native import runtime
 from rowfold.io.errors import TooLargeError
 
 # A plan's offsets, its transpose's, and the node's id.
@@ -12,7 +12,7 @@ _BYTES_PER_CELL = 4  # At least: an offset, or a number.
 
 def memory_limit() -> int:
     """The least of the machine's memory, a container's share and any cap on the process."""
-    limits = [_core.physical_memory()]
+    limits = [runtime.physical_memory()]
     if sys.platform != "win32":
         import resource
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from rowfold._extras import require
+from rowfold._system.extras import require
 from rowfold.io import archives
 from rowfold.io.archives import CSR_PARTS, Archive, check_ids, open_archive
 from rowfold.io.atomic import atomic_write

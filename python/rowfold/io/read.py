@@ -4,7 +4,7 @@ import re
 from dataclasses import fields, replace
 from pathlib import Path
 
-from rowfold._extras import require
+from rowfold._system.extras import require
 from rowfold.io.data import GraphData
 from rowfold.io.errors import naming
 from rowfold.io.npz import array_names, read_npz

@@ -13,13 +13,13 @@ from typing import Any, get_origin
 import numpy as np
 from numpy.typing import NDArray
 
-from rowfold._stopping import on_stop
+from rowfold._system.stopping import on_stop
 from rowfold.io import archives
 from rowfold.io.archives import Archive, check_ids, open_archive
 from rowfold.io.atomic import atomic_write
 from rowfold.io.data import MASKS, GraphData
 from rowfold.io.errors import naming, shown
-from rowfold.partitioning import Cut, Ids, Part, assign_owners, choose_method
+from rowfold.io.partitioning import Cut, Ids, Part, assign_owners, choose_method
 
 VERSION = 1
 MANIFEST = "shards.json"

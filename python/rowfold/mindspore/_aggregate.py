@@ -4,7 +4,7 @@ from typing import Any
 
 import mindspore as ms  # type: ignore[import-not-found]
 
-from rowfold._calls import REDUCTIONS, SELECTING
+from rowfold._native.calls import REDUCTIONS, SELECTING
 from rowfold.mindspore._native import (
     ABSENT,
     Tensor,

@@ -5,7 +5,7 @@ from typing import Any
 
 import mindspore as ms  # type: ignore[import-not-found]
 
-from rowfold import _core
+from rowfold._native.mindspore import SCORES
 from rowfold.mindspore._native import (
     ABSENT,
     Tensor,
@@ -16,7 +16,7 @@ from rowfold.mindspore._native import (
     scalars,
 )
 
-_GAT, _GATV2, _DOT = (_core.Score[name].value for name in ("gat", "gatv2", "dot"))
+_GAT, _GATV2, _DOT = (SCORES[name] for name in ("gat", "gatv2", "dot"))
 
 # Inputs: graph, options, seed, then the six that have gradients.
 _DIFFERENTIABLE = slice(3, 9)

@@ -1,6 +1,5 @@
 """How graphs and arguments reach the C entry points of src/bindings/mindspore."""
 
-import importlib.util
 import itertools
 import weakref
 from collections.abc import Callable
@@ -10,7 +9,7 @@ import mindspore as ms  # type: ignore[import-not-found]
 import numpy as np
 from mindspore.nn import cell  # type: ignore[import-not-found]
 
-from rowfold import _core
+from rowfold._native.mindspore import LIBRARY, native
 from rowfold.graph import Graph, check_graph
 
 Tensor: TypeAlias = Any
@@ -20,19 +19,6 @@ ABSENT = ms.Tensor(np.zeros(0, np.bool_))
 
 _KEY_BYTES = 8
 _serials = itertools.count()
-
-
-def _load() -> Any:
-    """The second module in `_core`'s shared object."""
-    spec = importlib.util.spec_from_file_location("rowfold._mindspore", _core.__file__)
-    assert spec is not None
-    assert spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-native = _load()
 
 
 def graph_tensor(g: Graph) -> Tensor:
@@ -91,7 +77,7 @@ def operator(
             )
         return shapes(*given)
 
-    path = f"{_core.__file__}:rowfold_mindspore_{name}"
+    path = f"{LIBRARY}:rowfold_mindspore_{name}"
     custom = _Uncast(path, static_shapes, dtypes, "aot", bprop).set_device("CPU")
     # PyNative mode remembers output shapes by attributes, and some operators share a function.
     return custom.add_prim_attr("serial", next(_serials))

@@ -9,10 +9,17 @@ from typing import Any
 import mindspore as ms  # type: ignore[import-not-found]
 import numpy as np
 
-from rowfold import _core
-from rowfold._calls import REDUCTIONS
+from rowfold._native import table_calls
+from rowfold._native.arrays import NUMPY
+from rowfold._native.calls import REDUCTIONS
+from rowfold._native.mindspore import native
+from rowfold._native.table_calls import (
+    StateKind,
+    UpdateOptions,
+    state_kinds,
+)
 from rowfold.graph import Graph, check_graph
-from rowfold.mindspore._native import Tensor, native
+from rowfold.mindspore._native import Tensor
 
 # As in src/ascend/operators/definitions.cpp. The 910B has 40 or 48 vector cores.
 _CORES = 40
@@ -132,24 +139,22 @@ def update_table(
         raise TypeError(f"update_table has no option {unknown[0]}")
     rows, dim = weights.shape[0], weights.shape[-1]
     _check("weights", weights, (rows, dim))
-    shapes = {_core.StateKind.row: (rows,), _core.StateKind.element: (rows, dim)}
-    kinds = [kind for kind in _core.state_kinds(_core.Optimizer[optimizer]) if kind in shapes]
+    shapes = {StateKind.row: (rows,), StateKind.element: (rows, dim)}
+    kinds = [kind for kind in state_kinds(optimizer) if kind in shapes]
     if len(states) != len(kinds):
         raise ValueError(f"{optimizer} takes {len(kinds)} states, got {len(states)}")
     for state, kind in zip(states, kinds, strict=True):
         _check("a state", state, shapes[kind])
     if not all(tensor.is_contiguous() for tensor in (weights, *states)):
         raise ValueError("weights and states must be contiguous, since they are written in place")
-    batch = _core.Batch.prepare(
-        [(rows, dim)], [0], _core.Pooling[pooling], ids, offsets, [], False, None, 1
-    )
+    batch = table_calls.prepare(NUMPY, [(rows, dim)], [0], pooling, ids, offsets)
     _check("grad_out", grad_out, (batch.out_size // dim, dim))
     if sample_weights is not None:
         _check("sample_weights", sample_weights, (batch.num_ids,))
     if batch.num_ids == 0:
         return
 
-    defaults, given = _core.UpdateOptions(), options | {"optimizer": _OPTIMIZERS.index(optimizer)}
+    defaults, given = UpdateOptions(), options | {"optimizer": _OPTIMIZERS.index(optimizer)}
     values = [
         kind(given.get(name, getattr(defaults, name))) for name, kind in _STEP_OPTIONS.items()
     ]

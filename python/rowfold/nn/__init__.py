@@ -3,10 +3,12 @@
 Each takes a `rowfold.Graph` wherever PyG takes an `edge_index`.
 """
 
-from rowfold._extras import require
+from rowfold._system.extras import require
 
 require("torch", "rowfold.nn")
 
+from rowfold._system.public import publish  # noqa: E402
+from rowfold.nn import pickled as pickled  # noqa: E402
 from rowfold.nn.diffusion import APPNP, ChebConv, LGConv, MixHopConv, SGConv, TAGConv  # noqa: E402
 from rowfold.nn.gat import GATConv  # noqa: E402
 from rowfold.nn.gatv2 import GATv2Conv  # noqa: E402
@@ -42,3 +44,4 @@ __all__ = [
     "global_mean_pool",
     "trim_to_layer",
 ]
+publish(__name__, __all__)

@@ -8,13 +8,14 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import aggr
 from torch_geometric.typing import SparseTensor
 
-from rowfold._arrays import FLOATS, INTEGERS, check
-from rowfold._sparse import SparseMatrix
+from rowfold._native.arguments import check
+from rowfold._native.arrays import FLOATS, INTEGERS
+from rowfold._native.torch_operators import is_plain_call
 from rowfold._torch import derived_plans, plans
-from rowfold._torch.library import is_plain_call
 from rowfold._torch.retry import MisfitError
 from rowfold.distributed.graph import PartitionedGraph
 from rowfold.graph import Graph
+from rowfold.ops.sparse_matrix import SparseMatrix
 
 Adjacency = Any  # An edge list, a Graph, a PartitionedGraph, or a matrix whose rows are targets.
 Size = tuple[int | None, int | None] | None

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from rowfold._sparse import SparseMatrix
 from rowfold._torch import plans
 from rowfold._torch.retry import MisfitError
 from rowfold.distributed.graph import PartitionedGraph
 from rowfold.graph import Graph
 from rowfold.nn._edges import is_block
+from rowfold.ops.sparse_matrix import SparseMatrix
 
 OUR_GRAPHS = (Graph, SparseMatrix, PartitionedGraph)
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

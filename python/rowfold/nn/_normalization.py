@@ -21,7 +21,7 @@ from rowfold.nn._edges import (
     partition_of,
 )
 from rowfold.nn._propagation import Propagation, weighted
-from rowfold.ops import aggregate, edge_dot
+from rowfold.ops.aggregation import aggregate, edge_dot
 
 
 class Normalized(Propagation):

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch_geometric.nn import aggr
 from torch_geometric.typing import SparseTensor
 
-from rowfold._calls import LINEAR, REDUCTIONS
+from rowfold._native.calls import LINEAR, REDUCTIONS
+from rowfold._native.torch_operators import needs_grad
 from rowfold._torch import aggregate as operators
 from rowfold._torch import aggregate_linear, dense, reordering
-from rowfold._torch.library import needs_grad
 from rowfold._torch.obstacles import is_hooked
 from rowfold.distributed.graph import PartitionedGraph
 from rowfold.graph import Graph
@@ -24,7 +24,7 @@ from rowfold.nn._edges import (
     partition_of,
 )
 from rowfold.nn._linear import is_plain, product
-from rowfold.ops import aggregate
+from rowfold.ops.aggregation import aggregate
 
 Reduction = str | tuple[str, ...]
 

@@ -9,7 +9,7 @@ from torch_geometric import EdgeIndex
 from rowfold._torch.arithmetic import add_into
 from rowfold.nn._edges import Adjacency, as_dense, edge_list, edges_between, is_matrix
 from rowfold.nn._foreign import widened
-from rowfold.nn._layer import FusedLayer, fused
+from rowfold.nn._fused_layer import FusedLayer, fused
 from rowfold.nn._linear import project, sum_of_projections
 from rowfold.nn._normalization import Normalized, gcn_propagation
 from rowfold.nn._propagation import Propagation

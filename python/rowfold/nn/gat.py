@@ -7,15 +7,15 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
+from rowfold._native.torch_arrays import without_autocast
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import head_scores, per_head
-from rowfold._torch.arrays import without_autocast
-from rowfold.attention import gat
 from rowfold.nn import _attention
 from rowfold.nn._edges import Adjacency, attributes_of, edges_between, ends, partition_of
-from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
+from rowfold.nn._fused_layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._linear import is_unbiased, project
 from rowfold.nn._partitioned import sends_input, with_halo
+from rowfold.ops.attention import gat
 
 
 class GATConv(FusedLayer, torch_geometric.nn.GATConv):

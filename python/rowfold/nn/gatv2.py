@@ -5,11 +5,11 @@ from typing import Any
 import torch_geometric.nn
 from torch import Tensor
 
-from rowfold.attention import gatv2
 from rowfold.nn import _attention
 from rowfold.nn._edges import Adjacency, attributes_of, edges_between, ends, partition_of
-from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
+from rowfold.nn._fused_layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._partitioned import project_ends
+from rowfold.ops.attention import gatv2
 
 
 class GATv2Conv(FusedLayer, torch_geometric.nn.GATv2Conv):

@@ -7,7 +7,7 @@ from torch import Tensor
 from rowfold._torch.arithmetic import add_into
 from rowfold._torch.reordering import is_extreme
 from rowfold.nn._edges import Adjacency, ends, is_block
-from rowfold.nn._layer import FusedLayer, fused
+from rowfold.nn._fused_layer import FusedLayer, fused
 from rowfold.nn._linear import is_unbiased, project
 from rowfold.nn._normalization import gcn_propagation
 from rowfold.nn._propagation import Propagation

@@ -6,9 +6,9 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
+from rowfold._native.torch_operators import needs_grad
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import add_own
-from rowfold._torch.library import needs_grad
 from rowfold.nn._edges import (
     Adjacency,
     Size,
@@ -18,11 +18,11 @@ from rowfold.nn._edges import (
     edges_between,
     ends,
 )
-from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
+from rowfold.nn._fused_layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._linear import is_plain
 from rowfold.nn._partitioned import with_halo
 from rowfold.nn._propagation import unweighted
-from rowfold.ops import aggregate_relu
+from rowfold.ops.aggregation import aggregate_relu
 
 
 class GINConv(FusedLayer, torch_geometric.nn.GINConv):

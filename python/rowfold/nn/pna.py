@@ -28,11 +28,11 @@ from rowfold.nn._edges import (
     ends,
     partition_of,
 )
-from rowfold.nn._layer import FusedLayer, fused
+from rowfold.nn._fused_layer import FusedLayer, fused
 from rowfold.nn._linear import is_plain, project
 from rowfold.nn._partitioned import with_halo
 from rowfold.nn._propagation import reduction_of
-from rowfold.ops import aggregate
+from rowfold.ops.aggregation import aggregate
 
 _SCALERS: dict[str, Callable[[Tensor, Any], Tensor | None]] = {
     "identity": lambda degree, average: None,

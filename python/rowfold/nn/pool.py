@@ -11,7 +11,7 @@ from rowfold._torch.derived_plans import membership_graph
 from rowfold._torch.obstacles import kernel_obstacle
 from rowfold._torch.retry import REFUSALS, retry_as_stock
 from rowfold.nn._foreign import widened
-from rowfold.ops import aggregate
+from rowfold.ops.aggregation import aggregate
 
 # A batch is new in every step. On a CPU, torch's scatter sums 800 x 64 values in half the time that
 # planning and the kernel take, and 8,000 x 64 in more.

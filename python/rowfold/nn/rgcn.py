@@ -8,17 +8,18 @@ import torch_geometric.nn
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from rowfold._native.torch_arrays import without_autocast
+from rowfold._native.torch_operators import needs_grad
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import add_into
-from rowfold._torch.arrays import without_autocast
 from rowfold._torch.derived_plans import relation_graph
-from rowfold._torch.library import accumulator_dtype, needs_grad
+from rowfold._torch.library import accumulator_dtype
 from rowfold._torch.reordering import is_float16
 from rowfold.graph import Graph
 from rowfold.nn._edges import Adjacency, as_dense, edges_between, is_block, is_matrix, partition_of
-from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
+from rowfold.nn._fused_layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._partitioned import with_halo
-from rowfold.ops import aggregate, edge_dot
+from rowfold.ops.aggregation import aggregate, edge_dot
 
 _MOST_ELEMENTS = 1 << 24
 _LEAST_COLUMNS = 16  # A cache line of float32.

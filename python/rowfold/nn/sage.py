@@ -10,7 +10,7 @@ from torch import Tensor
 from rowfold._torch import dense
 from rowfold._torch.arithmetic import add_into
 from rowfold.nn._edges import Adjacency, Size, edges_between, ends
-from rowfold.nn._layer import FusedLayer, fused, pair_obstacle
+from rowfold.nn._fused_layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._linear import add_projection, is_plain, is_unbiased, project
 from rowfold.nn._propagation import Propagation, unweighted, weighted
 

@@ -11,12 +11,12 @@ from rowfold._torch import dense, plans
 from rowfold._torch.arithmetic import unshared, weighted_sum
 from rowfold._torch.derived_plans import membership_graph
 from rowfold._torch.reordering import is_extreme
-from rowfold.attention import dot_attention
 from rowfold.graph import Graph
 from rowfold.nn import _attention
 from rowfold.nn._edges import Adjacency, attributes_of, edge_list, edges_between, ends
-from rowfold.nn._layer import FusedLayer, fused
+from rowfold.nn._fused_layer import FusedLayer, fused
 from rowfold.nn._partitioned import in_whole_graph, project_ends
+from rowfold.ops.attention import dot_attention
 
 
 class TransformerConv(FusedLayer, torch_geometric.nn.TransformerConv):

@@ -4,6 +4,7 @@ Pass them to TorchRec's planner and to `DistributedModelParallel` in place of it
 docs/torchrec.md.
 """
 
+from rowfold._system.public import publish
 from rowfold.torchrec._release import require_torchrec
 
 require_torchrec()
@@ -22,3 +23,4 @@ __all__ = [
     "get_default_sharders",
     "report",
 ]
+publish(__name__, __all__)

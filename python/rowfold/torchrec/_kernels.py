@@ -16,7 +16,7 @@ from torchrec.distributed.types import ShardingEnv, ShardingEnv2D, ShardingType
 from torchrec.modules.embedding_configs import data_type_to_sparse_type
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
-from rowfold._torch.devices import missing_backend
+from rowfold._native.torch_arrays import missing_backend
 from rowfold.embedding import (
     ComputeDevice,
     EmbeddingLocation,

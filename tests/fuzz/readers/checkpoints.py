@@ -10,10 +10,10 @@ import rowfold.nn
 from readers.choices import Choices, damaged_bytes, damaged_tree
 from readers.oracle import unless_refused
 from rowfold import embedding
-from rowfold.training.checkpoint import Checkpoints
-from rowfold.training.loop import Trainer
-from rowfold.training.recipes import RECIPES
-from rowfold.training.task import Task
+from rowfold.cli.training.checkpoint import Checkpoints
+from rowfold.cli.training.loop import Trainer
+from rowfold.cli.training.recipes import RECIPES
+from rowfold.cli.training.task import Task
 
 
 def _damaged_tensor(value, choices):

@@ -11,13 +11,13 @@ import torch
 import command_runs
 import rowfold
 import rowfold.nn
-from rowfold._generate import generate_graph
-from rowfold._memory import peak_memory
-from rowfold._process import ProcessDiedError
-from rowfold.bench import inputs, memory, runner, spot_check
-from rowfold.bench.device import Device
-from rowfold.bench.families import FAMILIES, aggregate, attention
+from rowfold._system.memory import peak_memory
+from rowfold._system.process import ProcessDiedError
 from rowfold.cli import main
+from rowfold.cli.bench import inputs, memory, runner, spot_check
+from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.families import FAMILIES, aggregate, attention
+from rowfold.cli.generate import generate_graph
 
 QUICK = ["--width", "8", "--repeats", "3"]
 TINY = ["--generate", "60x400"]
@@ -187,7 +187,7 @@ def test_a_layer_that_loses_an_edge_is_refused(monkeypatch, no_timing):
 
 @pytest.mark.parametrize("family", ["epoch", "gat"])
 def test_a_layer_on_the_stock_path_is_refused(family, monkeypatch, no_timing):
-    monkeypatch.setattr("rowfold.nn._layer.FusedLayer._layer_obstacle", lambda _: "a reason")
+    monkeypatch.setattr("rowfold.nn._fused_layer.FusedLayer._layer_obstacle", lambda _: "a reason")
     assert "ran PyG's code, not its kernels" in error_of(*TINY, "--only", family)
 
 

@@ -10,10 +10,10 @@ import torch
 
 import command_runs
 import rowfold
-from rowfold.bench.device import Device
-from rowfold.bench.families import EMBEDDING_FAMILIES
-from rowfold.bench.families.embedding import runner, sides, timing, workloads
 from rowfold.cli import main
+from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.families import EMBEDDING_FAMILIES
+from rowfold.cli.bench.families.embedding import runner, sides, timing, workloads
 
 GENERATED = {workload.name: workload for workload in workloads.GENERATED}
 TINY = [
@@ -60,7 +60,7 @@ def test_every_family_reports_each_pass(family):
 
 def test_each_pass_is_charged_its_own_time(monkeypatch):
     now = [0.0]
-    for module in ("rowfold.bench.timing", timing.__name__):
+    for module in ("rowfold.cli.bench.timing", timing.__name__):
         monkeypatch.setattr(f"{module}.perf_counter", lambda: now[0])
 
     def charge(owner, name, seconds):

@@ -18,11 +18,11 @@ from scipy import sparse
 from torch_geometric.utils import scatter, softmax
 
 from gpus import using_gpu
-from rowfold import _cuda
-from rowfold.bench import cusparse, inputs, turbo
-from rowfold.bench.device import Device
-from rowfold.bench.families.embedding import runner, workloads
+from rowfold._native import cuda
 from rowfold.cli import main
+from rowfold.cli.bench import cusparse, inputs, turbo
+from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.families.embedding import runner, workloads
 
 pytestmark = pytest.mark.emulated
 
@@ -110,7 +110,7 @@ def rows_of(monkeypatch, capsys):
     monkeypatch.setattr(Device, "synchronize", lambda _: None)
     monkeypatch.setattr(Device, "usable_bytes", lambda _: 1 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "an emulator")
-    monkeypatch.setattr("rowfold.bench.families.aggregate.gather_of", lambda *_: None)
+    monkeypatch.setattr("rowfold.cli.bench.families.aggregate.gather_of", lambda *_: None)
     monkeypatch.setattr(inputs, "toy_graph", lambda: inputs.generate_graph(8, 2))
 
     def rows_of(*arguments, graph=("--generate", "30x100")):
@@ -153,7 +153,7 @@ def test_turbo_gnn_gets_its_fastest_settings(monkeypatch):
 
     library.reduction_aggr = reduction
     monkeypatch.setitem(sys.modules, "turbo_gnn", library)
-    monkeypatch.setattr("rowfold.bench.timing.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("rowfold.cli.bench.timing.perf_counter", lambda: clock[0])
     turbo.extremum(torch.tensor([[0], [1]]), "max", torch.ones(2, 3))(torch.ones(2, 3))
     assert (used[-1]["warps_per_block"], used[-1]["use_2d_kernel"]) == (2, True)
 
@@ -189,9 +189,9 @@ def test_the_published_embedding_case_takes_both_paths(monkeypatch, capsys, tmp_
     monkeypatch.setattr(workloads, "GENERATED", [replace(case, width=4)])
     monkeypatch.setattr(runner, "find_fbgemm", lambda _: "is not installed")
     monkeypatch.setattr("rowfold.embedding._fbgemm.read_device", lambda device, _: device)
-    with _cuda.counting_paths() as runs:
+    with cuda.counting_paths() as runs:
         assert ratios.main(str(tmp_path), "cpu", "0.00005", "published") == 1
-    assert set(runs) >= set(_cuda.UPDATE_PATHS)
+    assert set(runs) >= set(cuda.UPDATE_PATHS)
     lines = capsys.readouterr().out.splitlines()
     for line, path in zip(lines, ["sorted", "sort-free"], strict=False):
         assert f"embedding-sgd, {path} on published: " in line

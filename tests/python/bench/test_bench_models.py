@@ -8,9 +8,9 @@ import torch_geometric.typing
 
 import rowfold.nn
 from graph_cases import power_law
-from rowfold.bench.families import small
-from rowfold.bench.sampler import Sampler
 from rowfold.cli import main
+from rowfold.cli.bench.families import small
+from rowfold.cli.bench.sampler import Sampler
 
 TINY = ["--generate", "60x400"]
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rowfold.bench import pruning, runner, timing
-from rowfold.bench.case import Case, Contender, Gather, NotApplicableError
-from rowfold.bench.check import MismatchError, compare_network, compare_rows
-from rowfold.bench.inputs import toy_graph
-from rowfold.bench.settings import Settings
-from rowfold.bench.summary import summarise
+from rowfold.cli.bench import pruning, runner, timing
+from rowfold.cli.bench.case import Case, Contender, Gather, NotApplicableError
+from rowfold.cli.bench.check import MismatchError, compare_network, compare_rows
+from rowfold.cli.bench.inputs import toy_graph
+from rowfold.cli.bench.settings import Settings
+from rowfold.cli.bench.summary import summarise
 
 
 class Clock:
@@ -134,7 +134,7 @@ def test_any_other_failure_of_a_peer_ends_the_run(clock):
 
 @pytest.mark.parametrize("value", [1.01, float("nan"), float("inf")])
 def test_one_wrong_element_is_a_mismatch(value, monkeypatch):
-    monkeypatch.setattr("rowfold.bench.check._BLOCK_ELEMENTS", 28)
+    monkeypatch.setattr("rowfold.cli.bench.check._BLOCK_ELEMENTS", 28)
     wanted = torch.ones(1000, 4)
     got = wanted + 1e-6
     compare_rows({"output": got}, {"output": wanted})

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from rowfold._process import ProcessDiedError
-from rowfold.bench.workers import peers, wire
-from rowfold.bench.workers.client import PeerError, Worker
+from rowfold._system.process import ProcessDiedError
 from rowfold.cli import main
+from rowfold.cli.bench.workers import peers, wire
+from rowfold.cli.bench.workers.client import PeerError, Worker
 
 
 def sent(message):

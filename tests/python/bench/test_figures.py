@@ -10,9 +10,9 @@ import torch
 
 import rowfold
 from helpers import ROOT
-from rowfold.bench.check import MismatchError
-from rowfold.bench.settings import Settings
 from rowfold.cli import main
+from rowfold.cli.bench.check import MismatchError
+from rowfold.cli.bench.settings import Settings
 from rowfold.io import GraphData
 
 sys.path.append(str(ROOT / "benchmarks"))
@@ -160,7 +160,7 @@ def test_scaling_checks_what_it_measures(monkeypatch):
     assert "| 3,000 | 100 | 20 |" in tables._scaling([scaling._row(100, 3000, 20)])
     right = rowfold.gatv2
     monkeypatch.setattr(rowfold, "gatv2", lambda g, *rest: right(g, *rest) * g.num_edges)
-    monkeypatch.setattr("rowfold.bench.spot_check._SAMPLE_ROWS", 10)
+    monkeypatch.setattr("rowfold.cli.bench.spot_check._SAMPLE_ROWS", 10)
     with pytest.raises(MismatchError):
         scaling._row(100, 3000, 20)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from rowfold._generate import generate_graph
+from rowfold.cli.generate import generate_graph
 
 
 @pytest.mark.parametrize(("nodes", "degree"), [(2, 0), (4, 1), (40, 10), (1000, 7.5), (3000, 40)])

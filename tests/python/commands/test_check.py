@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import rowfold as rf
-from rowfold import _attention_calls, _calls, _core, _cuda
-from rowfold.checks import inputs, operations
+from rowfold import _core
+from rowfold._native import attention_calls, calls, cuda
 from rowfold.cli import main
+from rowfold.cli.checks import inputs, operations
 
 FAST_BACKENDS = rf.available_backends()[1:]
 
@@ -67,22 +68,22 @@ def test_the_graph_has_rows_of_every_tier_in_both_directions(repeats):
     ("module", "call", "damage", "operation", "reason"),
     [
         (
-            _calls,
+            calls,
             "aggregate",
             lambda out: out[-500 % len(out), -1].add_(1),
             "sum, width 5",
             "output 0 differs",
         ),
-        (_calls, "aggregate", lambda out: out[-1].fill_(torch.nan), "sum into out=", "row 1099"),
-        (_attention_calls, "backward", lambda g: g[2].mul_(1.1), "gat", "the gradient of value"),
-        (_calls, "edge_dot", lambda out: 1 / 0, "edge_dot", "ZeroDivisionError"),
+        (calls, "aggregate", lambda out: out[-1].fill_(torch.nan), "sum into out=", "row 1099"),
+        (attention_calls, "backward", lambda g: g[2].mul_(1.1), "gat", "the gradient of value"),
+        (calls, "edge_dot", lambda out: 1 / 0, "edge_dot", "ZeroDivisionError"),
     ],
     ids=["one element", "an empty row", "a gradient", "an exception"],
 )
 def test_a_fault_fails_its_own_checks(
     monkeypatch, capsys, only, module, call, damage, operation, reason
 ):
-    only(operation, "edge_softmax" if module is _calls else "max, reversed")
+    only(operation, "edge_softmax" if module is calls else "max, reversed")
     spoil(monkeypatch, module, call, damage)
     *sound, spoiled = report_of(capsys, 1)["results"]
     assert all(result["passed"] == 8 for result in sound)
@@ -117,7 +118,7 @@ def test_a_wrong_update_fails_in_every_dtype(
 
 def test_verbose_names_an_operation_before_it_runs(monkeypatch, capsys, only):
     only("edge_dot")
-    monkeypatch.setattr(_calls, "edge_dot", lambda *_: sys.exit())
+    monkeypatch.setattr(calls, "edge_dot", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
         main(["check", "--verbose"])
     assert capsys.readouterr().out.endswith("edge_dot\n")
@@ -133,8 +134,8 @@ def test_a_result_of_another_dtype_fails(monkeypatch, capsys):
 
 def test_the_text_names_the_failure_and_says_how_to_get_cuda(monkeypatch, capsys, only):
     only("mean, width 5")
-    spoil(monkeypatch, _calls, "aggregate", torch.Tensor.neg_)
-    monkeypatch.setattr(_cuda, "_load", lambda: "build it with nvcc")
+    spoil(monkeypatch, calls, "aggregate", torch.Tensor.neg_)
+    monkeypatch.setattr(cuda, "_load", lambda: "build it with nvcc")
     assert main(["check"]) == 1
     out = capsys.readouterr().out
     for text in ("No CUDA: build it with nvcc", "4 FAILED", "mean, width 5 (float32): output 0"):

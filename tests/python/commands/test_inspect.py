@@ -10,14 +10,14 @@ import pytest
 from matplotlib import image
 
 import rowfold as rf
-from rowfold._generate import generate_graph
-from rowfold.bench import timing
-from rowfold.bench.device import Device
 from rowfold.cli import main
-from rowfold.inspection import ceilings, plot
-from rowfold.inspection.kernels import KERNELS
-from rowfold.inspection.payback import epochs_to_pay, verdict
-from rowfold.inspection.structure import block_density, describe
+from rowfold.cli.bench import timing
+from rowfold.cli.bench.device import Device
+from rowfold.cli.generate import generate_graph
+from rowfold.cli.inspection import ceilings, plot
+from rowfold.cli.inspection.kernels import KERNELS
+from rowfold.cli.inspection.payback import epochs_to_pay, verdict
+from rowfold.cli.inspection.structure import block_density, describe
 from rowfold.io import GraphData, write_npz
 
 SMALL = generate_graph(300, 6)

@@ -10,10 +10,10 @@ import torch
 import rowfold as rf
 from graph_cases import CASES, MIXED
 from helpers import assert_equal, raises, randn, using_threads
-from rowfold._generate import generate_graph
 from rowfold.cli import main
+from rowfold.cli.generate import generate_graph
 from rowfold.io import write_npz
-from rowfold.ordering import METHODS, find_order, measure_locality
+from rowfold.ops.ordering import METHODS, find_order, measure_locality
 
 HAS_METIS = importlib.util.find_spec("pymetis") is not None
 each_method = pytest.mark.parametrize(

@@ -14,16 +14,16 @@ from scipy import sparse
 
 import rowfold
 from helpers import GRAPHS, needs_graphs
-from rowfold._generate import generate_graph
-from rowfold._process import ProcessDiedError
+from rowfold._system.process import ProcessDiedError
 from rowfold.cli import main
-from rowfold.cli.output import print_json
+from rowfold.cli.commands.output import print_json
+from rowfold.cli.generate import generate_graph
+from rowfold.cli.training.loop import train
+from rowfold.cli.training.models import Features
+from rowfold.cli.training.recipes import choose_recipe
+from rowfold.cli.training.stopping import Plateau, RisingLoss
+from rowfold.cli.training.task import make_task
 from rowfold.io import read_npz
-from rowfold.training.loop import train
-from rowfold.training.models import Features
-from rowfold.training.recipes import choose_recipe
-from rowfold.training.stopping import Plateau, RisingLoss
-from rowfold.training.task import make_task
 
 PYG = "torch_geometric.nn"
 SMALL = generate_graph(400, 20)
@@ -44,7 +44,8 @@ def write(tmp_path):
 def in_process(monkeypatch):
     """Spare each run the seconds that a fresh process takes to import torch."""
     monkeypatch.setattr(
-        "rowfold.cli.train.run_in_fresh_process", lambda run, *args, **kwargs: run(*args, **kwargs)
+        "rowfold.cli.commands.train.run_in_fresh_process",
+        lambda run, *args, **kwargs: run(*args, **kwargs),
     )
 
 
@@ -192,7 +193,7 @@ def test_rowfolds_result_survives_pygs_failure(write, capsys, monkeypatch, failu
             raise failure
         return function(*args, **kwargs)
 
-    monkeypatch.setattr("rowfold.cli.train.run_in_fresh_process", run)
+    monkeypatch.setattr("rowfold.cli.commands.train.run_in_fresh_process", run)
     assert main(["train", write(), "--compare", "--epochs", "1", "--json"]) == 0
     out, err = capsys.readouterr()
     report = json.loads(out)

@@ -6,11 +6,11 @@ import torch
 
 import rowfold.nn
 from helpers import GRAPHS, needs_graphs, slow
-from rowfold._generate import generate_graph
+from rowfold.cli.generate import generate_graph
+from rowfold.cli.training.loop import Trainer, train
+from rowfold.cli.training.recipes import choose_recipe
+from rowfold.cli.training.task import make_task
 from rowfold.io import read_npz
-from rowfold.training.loop import Trainer, train
-from rowfold.training.recipes import choose_recipe
-from rowfold.training.task import make_task
 
 every_model = pytest.mark.parametrize("model", ["gat", "gatv2", "transformer"])
 

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from command_runs import command, error_of, report_of
 from helpers import DATA
+from rowfold.cli.training.checkpoint import Checkpoints
 from rowfold.io import GraphData, write_npz
-from rowfold.training.checkpoint import Checkpoints
 from training_runs import SMALL, alone, saved
 
 SAMPLE = DATA / "training_v1.pt"

@@ -9,9 +9,9 @@ import pytest
 
 from command_runs import command, error_of
 from helpers import GRAPHS, needs_graphs
-from rowfold._generate import generate_graph
+from rowfold.cli.generate import generate_graph
+from rowfold.cli.training.metrics import auc, macro_f1
 from rowfold.io import read_npz, write_npz
-from rowfold.training.metrics import auc, macro_f1
 from training_runs import alone
 
 NODES = 1000

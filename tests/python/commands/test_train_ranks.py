@@ -21,10 +21,10 @@ from scipy import sparse
 
 from command_runs import error_of, report_of
 from ranks import LOOPBACK, PATIENCE, Launch, endings, free_port, trained
+from rowfold.cli.training.recipes import RECIPES
+from rowfold.cli.training.sharing import settle
 from rowfold.io import atomic
 from rowfold.io.shards import read_manifest, write_shards
-from rowfold.training.recipes import RECIPES
-from rowfold.training.sharing import settle
 from training_runs import EXACT, SMALL, alone, assert_same_run, saved
 
 NODES = np.arange(SMALL.num_nodes)

@@ -32,7 +32,7 @@ from pathlib import Path
 import psutil, pyarrow.parquet, scipy.sparse
 import rowfold as rf
 from rowfold.io.shards import read_shard
-from rowfold.training.checkpoint import Checkpoints
+from rowfold.cli.training.checkpoint import Checkpoints
 
 def read(path):
     if path.name == "checkpoint":

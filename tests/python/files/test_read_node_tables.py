@@ -10,8 +10,8 @@ import pytest
 from graph_files import read_fixture, save_fixture  # noqa: F401
 
 import rowfold as rf
-from rowfold._generate import generate_graph
 from rowfold.cli import main
+from rowfold.cli.generate import generate_graph
 
 NUMBERS, NAMES = "10 7\n7 30\n", "Bo Al\nAl Cy\n"
 X = [[0.5, 1], [2, 3], [4, 5]]
@@ -255,7 +255,8 @@ SAFE = ["Zoë", 'a,"b"', "3M", "marble"]
 def train(tmp_path, monkeypatch):
     """Runs the command on an edge list and two tables, whose ids are names."""
     monkeypatch.setattr(
-        "rowfold.cli.train.run_in_fresh_process", lambda run, *args, **kwargs: run(*args, **kwargs)
+        "rowfold.cli.commands.train.run_in_fresh_process",
+        lambda run, *args, **kwargs: run(*args, **kwargs),
     )
     monkeypatch.chdir(tmp_path)
     data = generate_graph(200, 10)
@@ -313,7 +314,7 @@ def test_a_failed_run_writes_nothing(train, tmp_path, capsys, monkeypatch):
     def fail(*args, **kwargs):
         raise MemoryError
 
-    monkeypatch.setattr("rowfold.cli.train.run_in_fresh_process", fail)
+    monkeypatch.setattr("rowfold.cli.commands.train.run_in_fresh_process", fail)
     (tmp_path / "old.csv").write_text("old")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for output, cause in [

@@ -18,10 +18,10 @@ import rowfold.distributed as rd
 from command_runs import error_of, report_of
 from helpers import DATA, raises
 from ranks import Ranks
+from rowfold.cli.training.sharing import settle
 from rowfold.io import GraphData
+from rowfold.io.partitioning import Cut, assign_owners
 from rowfold.io.shards import MANIFEST, read_manifest, read_shard, write_shards
-from rowfold.partitioning import Cut, assign_owners
-from rowfold.training.sharing import settle
 from training_runs import SMALL, saved
 
 NODES = np.arange(SMALL.num_nodes)

@@ -13,16 +13,16 @@ from torch.utils._pytree import tree_leaves
 import rowfold.nn
 from helpers import compiled, raises
 from layer_checks import ATTENTION_LAYERS, LAYERS
-from rowfold import _cuda
+from rowfold._native import cuda
 from rowfold._torch import obstacles
 
 
 @pytest.fixture
 def library(monkeypatch, tmp_path):
     """Where the back end will be looked for. Nothing is there yet."""
-    monkeypatch.setattr(_cuda, "LIBRARY", tmp_path / "librowfold_cuda.so")
-    monkeypatch.setattr(_cuda, "_load", functools.cache(_cuda._load.__wrapped__))
-    return _cuda.LIBRARY
+    monkeypatch.setattr(cuda, "LIBRARY", tmp_path / "librowfold_cuda.so")
+    monkeypatch.setattr(cuda, "_load", functools.cache(cuda._load.__wrapped__))
+    return cuda.LIBRARY
 
 
 @pytest.fixture
@@ -57,13 +57,13 @@ class Devices(TorchDispatchMode):
 
 def test_a_missing_back_end_says_how_to_get_one(library):
     with raises(RuntimeError, "where nvcc is on the PATH"):
-        _cuda.require()
+        cuda.require()
 
 
 def test_a_back_end_that_does_not_load_says_why(library):
     library.write_text("not a library")
-    assert "did not load" in _cuda.obstacle()
-    assert library.name in _cuda.obstacle()
+    assert "did not load" in cuda.obstacle()
+    assert library.name in cuda.obstacle()
 
 
 def test_without_a_back_end_layers_warn_once_and_run_pyg(library, monkeypatch, fake_cuda):
@@ -90,7 +90,7 @@ def test_without_a_back_end_layers_warn_once_and_run_pyg(library, monkeypatch, f
 def test_a_layer_makes_nothing_on_the_cpu_but_its_key(
     monkeypatch, fake_cuda, name, options, per_edge
 ):
-    monkeypatch.setattr(_cuda, "obstacle", lambda: None)
+    monkeypatch.setattr(cuda, "obstacle", lambda: None)
     layer = on_cuda(getattr(rowfold.nn, name)(5, 4, **options))
     args = [fake_cuda(7, 5), fake_cuda(2, 9, dtype=torch.int64)]
     args += [] if per_edge is None else [fake_cuda(9, *per_edge)]
@@ -104,7 +104,7 @@ def test_a_layer_makes_nothing_on_the_cpu_but_its_key(
 
 @pytest.mark.parametrize("obstacle", [None, "there is none"])
 def test_the_compiler_traces_past_the_search_for_a_back_end(monkeypatch, obstacle):
-    monkeypatch.setattr(_cuda, "obstacle", lambda: torch._dynamo.graph_break() or obstacle)
+    monkeypatch.setattr(cuda, "obstacle", lambda: torch._dynamo.graph_break() or obstacle)
     function = compiled(lambda x: x + 1 if obstacles.missing_backend("cuda") else x - 1)
     assert function(torch.zeros(1)) == (1 if obstacle else -1)
 

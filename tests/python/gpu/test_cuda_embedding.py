@@ -9,16 +9,17 @@ import rowfold as rf
 from embedding_cases import random_bags, snapshot, tables, train_step
 from gpus import blocks_held
 from helpers import assert_close, randn, using_backend
-from rowfold import _core, _cuda
+from rowfold import _core
+from rowfold._native import cuda
 from rowfold.embedding import Embedding, EmbeddingBag
 
 SHAPES = [(9, 4), (6, 3)]
 BATCH = random_bags([9, 6], [5, 5])
 
 
-@pytest.fixture(params=_cuda.UPDATE_PATHS)
+@pytest.fixture(params=cuda.UPDATE_PATHS)
 def path(request, gpu):
-    with _cuda.preferring(request.param):
+    with cuda.preferring(request.param):
         yield request.param
 
 
@@ -46,7 +47,7 @@ def trained(module, *inputs, steps=2):
 def test_a_module_moved_to_a_gpu_trains_as_on_the_reference(gpu, path, optimizer, kind, options):
     weight, ids = randn(9, 4, dtype=torch.float64), BATCH[0][:18].view(6, 3)
     module = kind.from_pretrained(weight, False, optimizer=optimizer, **options)
-    with _cuda.counting_paths() as runs:
+    with cuda.counting_paths() as runs:
         actual = trained(copy.deepcopy(module).to(gpu.device), gpu.put(ids))
     assert runs.get(path) == (2 if optimizer else None)
     with using_backend("reference"):
@@ -66,7 +67,7 @@ def test_the_owners_are_kept_clean_and_dropped_after_a_failure(gpu, monkeypatch)
     module, batch = two_tables(gpu), gpu.put(BATCH)
     train_step(module, *batch)
     assert module._owners is None
-    with _cuda.preferring("sort_free"):
+    with cuda.preferring("sort_free"):
         train_step(module, *batch)
         owners = module._owners
         train_step(module, *batch)
@@ -105,6 +106,6 @@ def test_a_captured_step_replays_on_new_ids(gpu, path):
 
 
 def test_preferring_an_update_path_restores_determinism(gpu):
-    with _cuda.preferring("sort_free"):
+    with cuda.preferring("sort_free"):
         assert not rf.is_deterministic()
     assert rf.is_deterministic()

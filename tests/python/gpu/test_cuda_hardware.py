@@ -10,7 +10,7 @@ import rowfold.nn
 from graph_cases import Case, power_law
 from helpers import assert_close, assert_equal, compiled, integers, randn, with_gradients
 from layer_checks import LAYERS, layer_pair
-from rowfold import _cuda
+from rowfold._native import cuda
 from rowfold.cli import main
 
 pytestmark = pytest.mark.gpu
@@ -50,7 +50,7 @@ def captured(gpu, step):
 @every_sum_path
 def test_work_is_queued_on_the_current_stream(gpu, path):
     graph, values = gpu.graph(CASE), gpu.put(integers(NODES, 16))
-    with _cuda.preferring(path):
+    with cuda.preferring(path):
         expected, x = rf.aggregate(graph, values), torch.zeros_like(values)
         with gpu.side_stream():
             rf.aggregate(graph, x)
@@ -63,7 +63,7 @@ def test_work_is_queued_on_the_current_stream(gpu, path):
 def test_streams_share_a_graph(gpu, path):
     graph, inputs = gpu.graph(CASE), gpu.put([integers(NODES, 16, seed=i) for i in range(4)])
     torch.cuda.synchronize()
-    with _cuda.preferring(path):
+    with cuda.preferring(path):
         outputs = []
         for x in inputs:
             with torch.cuda.stream(torch.cuda.Stream()):
@@ -97,7 +97,7 @@ def test_a_captured_step_replays_on_new_features(gpu, name, path, dtype):
     x, edges = layer_inputs(gpu)
     x, layer = x.to(dtype), getattr(rowfold.nn, name)(16, 16).to(gpu.device, dtype)
     step = step_of(layer, x, edges)
-    with _cuda.preferring(path), _cuda.counting_paths() as runs:
+    with cuda.preferring(path), cuda.counting_paths() as runs:
         graph, results = captured(gpu, step)
         rf.empty_cache()
         x.copy_(x.flip(0))

@@ -12,7 +12,8 @@ from attention_cases import arguments
 from gpus import blocks_held
 from graph_cases import CASES, SMALL, with_degrees
 from helpers import assert_equal, compiled, integers, randn, with_gradients
-from rowfold._torch import devices, plan_cache
+from rowfold._native import torch_arrays
+from rowfold._torch import plan_cache
 from rowfold.nn import GCNConv, SAGEConv
 
 HEAVY = with_degrees([1100, 3, 0, 2])
@@ -43,7 +44,7 @@ def test_a_run_returns_its_workspace_and_a_graph_its_plan(gpu, held_before):
     graph, args = gpu.graph(HEAVY), gpu.put(arguments("gatv2", HEAVY))
     with_gradients(lambda args, graph=graph: rf.gatv2(graph, **args), args)
     planned = blocks_held() - held_before
-    sizes = [devices.arrays_on(0)._blocks[address].nbytes for address in planned]
+    sizes = [torch_arrays.arrays_on(0)._blocks[address].nbytes for address in planned]
     assert graph.nbytes <= sum(sizes) < graph.nbytes + 4 * len(sizes)
 
     out = rf.aggregate(graph, args["x_src"].requires_grad_())
@@ -89,7 +90,7 @@ def test_any_allocation_may_fail_and_the_call_be_repeated(gpu, held_before, monk
     def step(graph):
         return with_gradients(lambda x: rf.aggregate(graph.with_self_loops(), x, "gcn"), x)
 
-    x, arrays = gpu.put(integers(4, 2)), devices.arrays_on(0)
+    x, arrays = gpu.put(integers(4, 2)), torch_arrays.arrays_on(0)
     expected, empty = gpu.put(step(gpu.graph(HEAVY))), type(arrays).empty
 
     def failing(*args):

@@ -23,11 +23,11 @@ from helpers import (
     with_gradients,
 )
 from layer_checks import ATTENTION_LAYERS, LAYERS, assert_same_layer, layer_pair
-from rowfold import _cuda
-from rowfold.checks.inputs import FixedDropout
-from rowfold.checks.operations import OPERATIONS
-from rowfold.checks.runner import run_checks
-from rowfold.checks.targets import Target, cuda_targets
+from rowfold._native import cuda
+from rowfold.cli.checks.inputs import FixedDropout
+from rowfold.cli.checks.operations import OPERATIONS
+from rowfold.cli.checks.runner import run_checks
+from rowfold.cli.checks.targets import Target, cuda_targets
 
 F64 = torch.float64
 LOOPS = CASES["loops"]
@@ -217,7 +217,7 @@ def test_a_second_device(gpu):
         expected = rf.aggregate(SIMPLE.graph(), x)
     graph = gpu.graph(SIMPLE, 1)
     for path in ("rows", "cusparse"):
-        with _cuda.preferring(path):
+        with cuda.preferring(path):
             assert_equal(rf.aggregate(graph, gpu.put(x, 1)), gpu.put(expected, 1))
     with raises(ValueError, "x must be on the graph's device, cuda:1, got cuda:0"):
         rf.aggregate(graph, gpu.put(x))
@@ -237,6 +237,6 @@ def test_only_without_determinism_are_candidates_tried_and_only_once(gpu):
         rf.set_deterministic(True)
     # A candidate leaves its cuSPARSE workspace in the plan.
     assert sizes[0] == sizes[1] < sizes[2] == sizes[3]
-    with _cuda.counting_paths() as runs:
+    with cuda.counting_paths() as runs:
         rf.aggregate(graph, x)
     assert runs == {"rows": 1}

@@ -21,8 +21,8 @@ from random_cases import (
     sums,
 )
 from random_tables import embedding_step, every_pooling, every_precision
-from rowfold import _cuda
-from rowfold.checks.inputs import FixedDropout
+from rowfold._native import cuda
+from rowfold.cli.checks.inputs import FixedDropout
 
 every_operation = pytest.mark.parametrize("operation", OPERATIONS)
 
@@ -82,7 +82,7 @@ def test_sums_through_cusparse(gpu, dice, dtype, seed):
     case = replace(case, edge_index=case.edge_index.unique(dim=1))
     reduce = dice.pick(["sum", "mean", "gcn"] if case.num_src == case.num_dst else ["sum", "mean"])
     x = randn(case.num_src, dice.near(dice.widths[:7]), dtype=dtype)
-    with _cuda.preferring("cusparse"), _cuda.counting_paths() as runs:
+    with cuda.preferring("cusparse"), cuda.counting_paths() as runs:
         call = Call(partial(rf.aggregate, reduce=reduce), {"x": x}, {})
         assert_gives_the_reference(gpu, dice, case, call)
     assert runs == {"cusparse": 2}
@@ -102,7 +102,7 @@ def test_attention_on_tensor_cores(gpu, dice, dtype, seed):
     }
     # The weights are rounded to the half type before they meet the values.
     call = Call(rf.dot_attention, arrays, {}, rounds_midway=True)
-    with _cuda.preferring("tiles"), _cuda.counting_paths() as runs:
+    with cuda.preferring("tiles"), cuda.counting_paths() as runs:
         assert_gives_the_reference(gpu, dice, case, call)
     assert runs == {"tiles": 3}
 
@@ -124,7 +124,7 @@ def test_embedding_steps(gpu, dice, precision, pooling, seed):
     step, ulps = embedding_step(dice, precision, pooling)
     with using_backend("reference"):
         expected = step()
-    for path in _cuda.UPDATE_PATHS:
-        with _cuda.preferring(path), _cuda.counting_paths() as runs:
+    for path in cuda.UPDATE_PATHS:
+        with cuda.preferring(path), cuda.counting_paths() as runs:
             assert_close(gpu.put(step(gpu.device), None), expected, ulps, terms=1, note=path)
         assert runs[path] == 1

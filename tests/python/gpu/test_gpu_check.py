@@ -12,8 +12,8 @@ from gpu_check import ratios, stages
 from gpu_check.graphs import SIZES, draw_edges
 
 from helpers import ROOT
-from rowfold.bench.families import EMBEDDING_FAMILIES, FAMILIES
-from rowfold.bench.families.embedding.workloads import GENERATED
+from rowfold.cli.bench.families import EMBEDDING_FAMILIES, FAMILIES
+from rowfold.cli.bench.families.embedding.workloads import GENERATED
 
 SCRIPT = ROOT / "scripts" / "gpu-check"
 

@@ -25,7 +25,8 @@ from helpers import (
     using_backend,
     with_gradients,
 )
-from rowfold.dgl import DGLError, _structure, ops
+from rowfold._torch import plan_cache
+from rowfold.dgl import DGLError, ops
 
 FUSED = [row for row in MAIN if "lstm" not in row[1]]
 X = randn(SMALL.num_src, 6)
@@ -147,13 +148,13 @@ def test_attention_dropout_acts_in_training_alone(name):
 
 def test_a_used_model_copies_and_what_it_derived_goes_with_the_graph():
     gc.collect()
-    layer, graph, before = build(rf.dgl, MAIN[0]), SMALL.graph(), len(_structure._entries)
+    layer, graph, before = build(rf.dgl, MAIN[0]), SMALL.graph(), plan_cache.size()
     expected = layer(graph, X).detach()
     for clone in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         assert_equal(clone(graph, X), expected)
-    assert len(_structure._entries) == before + 1
+    assert plan_cache.size() == before + 1
     del graph
-    assert len(_structure._entries) == before
+    assert plan_cache.size() == before
 
 
 FULL = with_degrees([3, 1, 7, 2], num_src=5)

@@ -16,7 +16,7 @@ from graph_cases import power_law
 from helpers import KernelCalls, assert_close, assert_equal, compiled, raises, randn, with_gradients
 from layer_checks import share_weights
 from layer_table import F64, MAIN, REQUIRED, WIDTH
-from rowfold.bench.sampler import Sampler
+from rowfold.cli.bench.sampler import Sampler
 
 CASE = power_law(400, 2400)
 PNA = {key: REQUIRED["PNAConv"][key] for key in ("aggregators", "scalers", "deg")}

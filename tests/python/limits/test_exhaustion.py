@@ -9,7 +9,7 @@ import torch
 
 import rowfold as rf
 from helpers import raises, run_python
-from rowfold._memory import peak_memory
+from rowfold._system.memory import peak_memory
 from rowfold.cli import main
 from rowfold.embedding import (
     ComputeDevice,
@@ -68,7 +68,7 @@ CAPPED = """
 import contextlib, resource
 import numpy as np, psutil
 import rowfold as rf
-from rowfold._memory import is_out_of_memory
+from rowfold._system.memory import is_out_of_memory
 
 @contextlib.contextmanager
 def capped(room):
@@ -139,7 +139,7 @@ def test_a_command_reports_any_librarys_shortage(tmp_path, monkeypatch, capsys, 
     def fail(*args, **options):
         raise RuntimeError(words)
 
-    monkeypatch.setattr("rowfold.cli.reorder.read_graph", fail)
+    monkeypatch.setattr("rowfold.cli.commands.reorder.read_graph", fail)
     assert main(["reorder", "graph.txt", str(tmp_path / "out.npz")]) == 1
     assert capsys.readouterr().err == f"rowfold: error: out of memory: {words}\n"
     assert not any(tmp_path.iterdir())

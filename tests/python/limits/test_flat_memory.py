@@ -13,7 +13,7 @@ import torch_geometric.nn as pyg
 import rowfold as rf
 import rowfold.dgl
 from helpers import randn
-from rowfold import _keys
+from rowfold._native import keys
 from rowfold.embedding import EmbeddingBag
 
 STEPS = 10_000 if os.environ.get("ROWFOLD_SLOW_TESTS") else 150
@@ -103,11 +103,11 @@ def test_empty_cache_drops_every_layers_plans():
     graph = rf.Graph(edges)
     gc.collect()
     rf.empty_cache()
-    before = set(_keys._plans)
+    before = set(keys._plans)
     with torch.no_grad():
         for _ in range(2):
             rf.nn.GCNConv(4, 4)(x, edges)
             rowfold.dgl.ops.u_add_v(graph, x, x)
-            assert len(set(_keys._plans) - before) > 1
+            assert len(set(keys._plans) - before) > 1
             rf.empty_cache()
-            assert set(_keys._plans) <= before
+            assert set(keys._plans) <= before

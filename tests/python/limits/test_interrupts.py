@@ -12,8 +12,9 @@ import pytest
 import torch
 
 import rowfold as rf
-from rowfold import _core, ordering
+from rowfold import _core
 from rowfold.embedding import EmbeddingBag
+from rowfold.ops import ordering
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -70,7 +71,7 @@ def names(folder):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_reorder_in_a_native_call_keeps_the_old_output(folder, number):
     (folder / "out.npz").write_text("old")
-    setup = "import rowfold.ordering; rowfold.ordering.find_order = stuck"
+    setup = "import rowfold.ops.ordering; rowfold.ordering.find_order = stuck"
     interrupt(folder, "reorder graph.npz out.npz", setup, number=number)
     assert names(folder) == ["graph.npz", "out.npz"]
     assert (folder / "out.npz").read_text() == "old"
@@ -102,7 +103,7 @@ sys.addaudithook(announce)
 
 def test_train_ends_its_child_and_writes_no_predictions(folder):
     setup = """
-import rowfold._process as process
+import rowfold._system.process as process
 process._send = lambda *args, send=process._send: (send(*args), os.write(2, b"ready\\n"))
 """
     interrupt(folder, "train graph.npz --epochs 1000000 --predictions out.csv", setup)
@@ -118,7 +119,7 @@ def test_a_child_removes_the_file_that_it_was_writing(folder):
         "        hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)\n"
     )
     setup = """
-import job, rowfold._process as process, rowfold.cli.app
+import job, rowfold._system.process as process, rowfold.cli.app
 process._stopping.GRACE_SECONDS = 30  # The machine may be busy.
 rowfold.cli.app.run = lambda arguments: process.run_in_fresh_process(job.save)
 """

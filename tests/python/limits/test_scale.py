@@ -17,10 +17,10 @@ import torch
 import rowfold as rf
 from helpers import assert_close, assert_equal, integers, randn, slow, using_backend
 from rowfold import _core
-from rowfold._torch.arrays import TORCH
-from rowfold.checks import inputs
-from rowfold.checks.embedding import EMBEDDING_OPERATIONS
-from rowfold.checks.operations import OPERATIONS
+from rowfold._native.torch_arrays import TORCH
+from rowfold.cli.checks import inputs
+from rowfold.cli.checks.embedding import EMBEDDING_OPERATIONS
+from rowfold.cli.checks.operations import OPERATIONS
 from rowfold.embedding import (
     ComputeDevice,
     Embedding,

@@ -55,7 +55,8 @@ def _check_command(words):
 def _check_rowfold(arguments):
     import typer
 
-    from rowfold.cli import app, bench
+    from rowfold.cli import app
+    from rowfold.cli.commands import bench
 
     command = typer.main.get_command(app.app).commands[arguments[0]]
     options = command.make_context(arguments[0], arguments[1:]).params

@@ -56,7 +56,9 @@ def _rowfold(arguments):
     from rowfold.cli import main
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rowfold.cli.train.run_in_fresh_process", lambda f, *a, **k: f(*a, **k))
+        patch.setattr(
+            "rowfold.cli.commands.train.run_in_fresh_process", lambda f, *a, **k: f(*a, **k)
+        )
         return main(arguments)
 
 

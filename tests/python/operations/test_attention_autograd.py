@@ -28,7 +28,7 @@ from helpers import (
     saved_sizes,
     with_gradients,
 )
-from rowfold._attention_calls import Inputs, Options
+from rowfold._native.attention_calls import Inputs, Options
 
 F64 = torch.float64
 

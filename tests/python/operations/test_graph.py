@@ -13,7 +13,7 @@ from scipy import sparse
 import rowfold as rf
 from graph_cases import CASES, MIXED, SMALL, every_case, parse, power_law
 from helpers import assert_close, assert_equal, integers, randn, with_gradients
-from rowfold import _keys
+from rowfold._native import keys
 
 
 def assert_is(graph, edge_index, num_src, num_dst):
@@ -140,7 +140,7 @@ def test_the_transpose_is_built_once_and_only_when_needed():
 
 def test_a_plan_dies_with_its_last_user():
     graph = SMALL.graph()
-    plan, key = weakref.ref(_keys.find(graph._key)), torch.tensor(graph._key)
+    plan, key = weakref.ref(keys.find(graph._key)), torch.tensor(graph._key)
     out = rf.aggregate(graph.reversed(), randn(4, 2).requires_grad_())
     del graph
     assert plan() is not None

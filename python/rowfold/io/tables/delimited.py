@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from rowfold._native.runtime import get_num_threads
 from rowfold.io.errors import shown
 from rowfold.io.limits import check_cells
 from rowfold.io.tables import layout
@@ -20,7 +21,6 @@ from rowfold.io.tables.layout import BLANKS, SPACE, IsHeader, split_line
 from rowfold.io.tables.table import SAMPLE_ROWS, Table
 from rowfold.io.tables.text import without_comments
 from rowfold.io.tables.values import Cells, as_mask
-from rowfold.runtime import get_num_threads
 
 _DECLARED = re.compile(r'"?sep=([\t ,;:|])"?[,;\t]*(?=\n)')  # Excel's first line.
 # Only after numbers is it sure that the mark is not part of a name.

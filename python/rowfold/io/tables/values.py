@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from rowfold._native.runtime import get_num_threads
 from rowfold.io.errors import Locate, refuse
 from rowfold.io.tables.text import SPREADSHEET_ERROR
-from rowfold.runtime import get_num_threads
 
 Cells = Any
 """A pyarrow array, chunked or not."""

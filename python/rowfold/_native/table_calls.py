@@ -1,0 +1,80 @@
+"""The native operations on embedding tables, which lie one after another in a flat array."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from rowfold import _core
+from rowfold._native.arrays import Array, Arrays, accumulator_of
+
+Batch: TypeAlias = _core.Batch
+OPTIMIZERS = _core.Optimizer.__members__
+StateKind: TypeAlias = _core.StateKind
+UpdateOptions: TypeAlias = _core.UpdateOptions
+
+MAX_TABLE_ROWS, MAX_TABLE_DIM = _core.MAX_TABLE_ROWS, _core.MAX_TABLE_DIM
+
+
+def state_kinds(optimizer: str) -> tuple[StateKind, StateKind]:
+    return _core.state_kinds(OPTIMIZERS[optimizer])
+
+
+def prepare(
+    arrays: Arrays,
+    tables: Sequence[tuple[int, int]],
+    feature_tables: Sequence[int],
+    pooling: str,
+    ids: Array,
+    offsets: Array,
+    batch_sizes: Sequence[Sequence[int]] = (),
+    repairs: bool = False,
+    num_repaired: Array | None = None,
+) -> Batch:
+    """A snapshot of the ids. Unless it `repairs` a bad id or offset, it raises."""
+    return Batch.prepare(
+        tables,
+        feature_tables,
+        _core.Pooling[pooling],
+        arrays.flat_in(ids),
+        arrays.flat_in(offsets),
+        batch_sizes,
+        repairs,
+        arrays.out(num_repaired),
+        arrays.context(),
+    )
+
+
+def lookup(
+    arrays: Arrays, batch: Batch, weights: Array, sample_weights: Array | None, shape: Sequence[int]
+) -> Array:
+    out = arrays.empty(shape, accumulator_of(arrays.dtype(weights)))
+    given = arrays.export(weights), arrays.flat_in(sample_weights)
+    _core.lookup(batch, *given, arrays.out(out.reshape(-1)), arrays.context())
+    return out
+
+
+def sample_weight_gradient(
+    arrays: Arrays, batch: Batch, weights: Array, grad: Array, wanted: Array | None
+) -> Array:
+    out = arrays.empty((batch.num_ids,), arrays.dtype(grad))
+    given = arrays.export(weights), arrays.export(grad), arrays.flat_in(wanted)
+    _core.sample_weight_gradient(batch, *given, arrays.out(out), arrays.context())
+    return out
+
+
+def update(
+    arrays: Arrays,
+    batch: Batch,
+    options: UpdateOptions,
+    written: tuple[Array, Array | None, Array | None],
+    grad: Array,
+    sample_weights: Array | None,
+    owners: Array | None,
+    counters: tuple[object, object],
+) -> None:
+    """`written` are the weights and their two states.
+
+    `counters` are the step and the rounding seed, each exported from the CPU if it is to advance.
+    """
+    weights, first, second = map(arrays.out, written)
+    given = arrays.export(grad), arrays.flat_in(sample_weights), arrays.out(owners)
+    _core.update(batch, options, weights, first, second, *given, *counters, arrays.context())

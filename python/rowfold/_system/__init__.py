@@ -1,0 +1,1 @@
+"""What rowfold needs of Python and the operating system. It imports nothing else of rowfold."""

@@ -1,0 +1,1 @@
+"""The commands' options and reports. Each imports its work only once it runs."""
