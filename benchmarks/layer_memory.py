@@ -30,7 +30,7 @@ def _peak(peer: Contender) -> int:
     if isinstance(peer.call, RemoteCall):
         timer = RemoteTimer(peer.call)
         timer.warm_up()
-        return timer.peak_bytes
+        return timer.peak_bytes or 0
     with peak_memory() as peak:
         peer.call()
     return peak.bytes

@@ -17,8 +17,7 @@ from gpu_check.graphs import SIZES, draw_workload
 from rowfold.cli.bench import turbo
 from rowfold.cli.bench.case import Row
 from rowfold.cli.bench.device import Device
-from rowfold.cli.bench.families import EMBEDDING_FAMILIES
-from rowfold.cli.bench.families.embedding import runner as tables
+from rowfold.cli.bench.families import FAMILIES
 from rowfold.cli.bench.families.embedding.sides import FBGEMM
 from rowfold.cli.bench.families.embedding.workloads import load_workloads
 from rowfold.cli.bench.machine import describe_machine
@@ -62,7 +61,7 @@ def measure(device: Device, scale: float, only: Collection[str]) -> Iterator[Row
             for family in families:
                 if not _is_chosen(family, name, only):
                     continue
-                if family in EMBEDDING_FAMILIES:
+                if FAMILIES[family].inputs == "ids":
                     rows = _table_rows(family, name, scale, settings)
                 else:
                     rows = run_family(family, graph(name), settings)
@@ -83,9 +82,10 @@ def _table_rows(family: str, name: str, scale: float, settings: Settings) -> Ite
     """Whole steps, under the keys that a graph's rows have."""
     (case,) = load_workloads([], [name], on_cpu=False)
     # Drawing a round's ids on the host takes far longer than the steps on them.
-    for *passes, step in tables.run(family, [case.scaled(scale)], replace(settings, repeats=3)):
-        path = "sorted" if step["deterministic"] else "sort-free"
-        yield step | {"family": f"{family}, {path}", "graph": name, "passes": passes}
+    for row in run_family(family, case.scaled(scale), replace(settings, repeats=3)):
+        if row.get("pass", "step") == "step":
+            path = "sorted" if row["deterministic"] else "sort-free"
+            yield row | {"family": f"{family}, {path}", "graph": name}
 
 
 def _failure(row: Row, rival: str | None) -> str | None:

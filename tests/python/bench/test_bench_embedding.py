@@ -11,10 +11,12 @@ import torch
 import command_runs
 import rowfold
 from rowfold.cli import main
+from rowfold.cli.bench import runner
 from rowfold.cli.bench.device import Device
-from rowfold.cli.bench.families import EMBEDDING_FAMILIES
-from rowfold.cli.bench.families.embedding import runner, sides, timing, workloads
+from rowfold.cli.bench.families import families_on
+from rowfold.cli.bench.families.embedding import sides, steps, timing, workloads
 
+EMBEDDING_FAMILIES = families_on("ids")
 GENERATED = {workload.name: workload for workload in workloads.GENERATED}
 TINY = [
     workloads.generated(
@@ -28,7 +30,7 @@ PASSES = ["forward", "backward", "step"]
 @pytest.fixture(autouse=True)
 def tiny_tables_and_no_fbgemm(monkeypatch):
     monkeypatch.setattr(workloads, "GENERATED", TINY)
-    monkeypatch.setattr(runner, "find_fbgemm", lambda _: "is not installed")
+    monkeypatch.setattr(steps, "find_fbgemm", lambda _: "is not installed")
 
 
 def results_of(*arguments):
@@ -90,7 +92,7 @@ def test_no_step_repeats_a_batch_and_each_path_runs_under_its_setting(monkeypatc
         return forward(self, batch)
 
     monkeypatch.setattr(sides.Fused, "forward", recording)
-    monkeypatch.setattr(runner, "_paths", lambda _: (True, False))
+    monkeypatch.setattr(steps, "_paths", lambda _: (True, False))
     rows = results_of("--only", "embedding-rowwise", "--case", "bags")
     assert [row["deterministic"] for row in rows] == [True] * 3 + [False] * 3
     assert rowfold.is_deterministic()

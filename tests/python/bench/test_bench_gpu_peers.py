@@ -22,7 +22,7 @@ from rowfold._native import cuda
 from rowfold.cli import main
 from rowfold.cli.bench import cusparse, inputs, turbo
 from rowfold.cli.bench.device import Device
-from rowfold.cli.bench.families.embedding import runner, workloads
+from rowfold.cli.bench.families.embedding import steps, workloads
 
 pytestmark = pytest.mark.emulated
 
@@ -187,7 +187,7 @@ def test_the_published_embedding_case_takes_both_paths(monkeypatch, capsys, tmp_
     (case,) = workloads.load_workloads([], ["published"], on_cpu=False)
     assert (case.rows, case.width, case.lookups) == ((1_600_000,) * 10, 128, 1_048_570)
     monkeypatch.setattr(workloads, "GENERATED", [replace(case, width=4)])
-    monkeypatch.setattr(runner, "find_fbgemm", lambda _: "is not installed")
+    monkeypatch.setattr(steps, "find_fbgemm", lambda _: "is not installed")
     monkeypatch.setattr("rowfold.embedding._fbgemm.read_device", lambda device, _: device)
     with cuda.counting_paths() as runs:
         assert ratios.main(str(tmp_path), "cpu", "0.00005", "published") == 1

@@ -138,8 +138,8 @@ def test_every_section_asks_for_what_exists(monkeypatch):
     def accept(*_):
         raise Accepted
 
-    for module in ("bench", "bench_embedding"):
-        monkeypatch.setattr(f"rowfold.cli.{module}.load_workloads", accept)
+    for loader in ("load_workloads", "load_ids"):
+        monkeypatch.setattr(f"rowfold.cli.commands.bench.{loader}", accept)
     for section in sections.SECTIONS.values():
         program, *arguments = shlex.split(section.command)
         if program == "rowfold":

@@ -12,7 +12,7 @@ from gpu_check import ratios, stages
 from gpu_check.graphs import SIZES, draw_edges
 
 from helpers import ROOT
-from rowfold.cli.bench.families import EMBEDDING_FAMILIES, FAMILIES
+from rowfold.cli.bench.families import FAMILIES
 from rowfold.cli.bench.families.embedding.workloads import GENERATED
 
 SCRIPT = ROOT / "scripts" / "gpu-check"
@@ -60,11 +60,10 @@ def test_a_choice_that_matches_nothing_fails(rehearse):
 def test_every_comparison_asks_for_what_exists():
     for families, inputs, *_ in ratios.COMPARISONS:
         for family in families:
-            if family in EMBEDDING_FAMILIES:
+            if FAMILIES[family].inputs == "ids":
                 optimizer = family.removeprefix("embedding-")
                 assert set(inputs) <= {c.name for c in GENERATED if optimizer in c.families}
             else:
-                assert family in FAMILIES
                 assert set(inputs) <= set(SIZES)
     assert all(edges <= nodes**2 / 4 for nodes, edges in SIZES.values())
 

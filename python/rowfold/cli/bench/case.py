@@ -6,6 +6,7 @@ from typing import Any
 
 from rowfold.cli.bench.check import Results, compare_rows
 from rowfold.cli.bench.device import Device
+from rowfold.cli.bench.timing import Timer
 from rowfold.io import GraphData
 
 Row = dict[str, Any]  # A measured case, as the JSON has it.
@@ -24,6 +25,7 @@ class Contender:
     call: Call  # All that is timed.
     read: Callable[[Any], Results]  # From what `call` returns to what is checked.
     form: str | None = None  # A peer may enter several forms under one name; the fastest counts.
+    timer: Callable[[], Timer] | None = None  # For a call that a plain Timer cannot time.
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Case:
     gather: Gather | None = None
     plan_bytes: Callable[[], int] | None = None
     cold_starts: Mapping[str, ColdStart] = field(default_factory=dict)  # By contender's name.
+    # Where the timers have `passes`, each gets a row. This gives its `gather` from rowfold's timer.
+    gather_in_pass: Callable[[str, Timer], Row] | None = None
 
 
 class NotApplicableError(Exception):

@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def describe_machine(device: Device) -> dict[str, object]:
     for name in _LIBRARIES:
         with contextlib.suppress(PackageNotFoundError):  # DGL's environment has no PyG.
             versions[name] = version(name)
+    if fbgemm := sys.modules.get("fbgemm_gpu"):  # Its builds are distributed under several names.
+        versions["fbgemm_gpu"] = fbgemm.__version__
     return {
         "processor": processor_name(),
         "processor_model": _processor_model(),

@@ -1,9 +1,11 @@
 """The one procedure behind every family: check, time, measure memory, report."""
 
 import contextlib
+import gc
 import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -15,6 +17,7 @@ from rowfold.cli.bench.case import OURS, Case, Contender, NotApplicableError, Ro
 from rowfold.cli.bench.check import Results, comparing
 from rowfold.cli.bench.device import Device
 from rowfold.cli.bench.families import FAMILIES
+from rowfold.cli.bench.families.embedding.workloads import Workload as Ids
 from rowfold.cli.bench.memory import fresh_peaks
 from rowfold.cli.bench.outcomes import guarded
 from rowfold.cli.bench.peers import PYG
@@ -22,7 +25,6 @@ from rowfold.cli.bench.pruning import hopeless, narrowed
 from rowfold.cli.bench.rows import bandwidth, comparison
 from rowfold.cli.bench.settings import Settings
 from rowfold.cli.bench.timing import Timer, interleave
-from rowfold.cli.bench.workers.client import RemoteCall, RemoteTimer
 from rowfold.cli.bench.workloads import Workload
 from rowfold.io import GraphData
 
@@ -33,23 +35,30 @@ Entries = list[tuple[Contender, Timer]]
 _TIMED_PROBES = 2
 
 
-def run_family(family: str, workload: Workload, settings: Settings) -> Iterator[Row]:
-    """A row for each case of a family on a graph, or one row that says why it was `skipped`."""
-    rows = guarded(_rows(family, workload.data, settings), f"{family} on {workload.name}", settings)
-    return ({"family": family, "graph": workload.name} | row for row in rows)
+def run_family(family: str, workload: Workload | Ids | None, settings: Settings) -> Iterator[Row]:
+    """A row for each case of a family on an input, or one row that says why it was `skipped`."""
+    given = workload.data if isinstance(workload, Workload) else workload
+    place, label = (f"{family} on {workload.name}", workload.label) if workload else (family, {})
+    rows = guarded(_rows(family, given, settings), place, settings)
+    return ({"family": family} | label | row for row in rows)
 
 
-def _rows(family: str, data: GraphData, settings: Settings) -> Iterator[Row]:
-    module, _, function = FAMILIES[family].cases.partition(".")
+def _rows(family: str, given: Any, settings: Settings) -> Iterator[Row]:
+    module, _, function = FAMILIES[family].cases.rpartition(".")
     cases = getattr(importlib.import_module(f"rowfold.cli.bench.families.{module}"), function)
-    _load_lazy_code(cases, settings)
+    if isinstance(given, GraphData):
+        _load_lazy_code(cases, settings)
     last = None
-    for case in cases(data, settings):
+    for case in cases(given, settings):
+        if not isinstance(case, Case):
+            yield case
+            continue
         case = replace(case, peers=[p for p in case.peers if p.name not in settings.without])
-        last = run_case(narrowed(case, last, settings.budget), data, settings)
+        last = run_case(narrowed(case, last, settings.budget), given, settings)
         del case  # The next one asks how much memory is free.
+        gc.collect()
         rowfold.empty_cache()
-        yield last
+        yield from last.pop("passes", [last])
 
 
 def _load_lazy_code(cases: Cases, settings: Settings) -> None:
@@ -61,7 +70,7 @@ def _load_lazy_code(cases: Cases, settings: Settings) -> None:
 
 def run_case(case: Case, data: GraphData, settings: Settings) -> Row:
     device, synchronize = settings.device, settings.device.synchronize
-    ours = Timer(case.ours.call, synchronize)
+    ours = _timer(case.ours, device)
     rowfold.empty_cache()
     counting = contextlib.nullcontext() if device.is_cpu else cuda.counting_paths()
     with counting as cuda_paths, peak_memory(device.name) as peak:
@@ -89,7 +98,19 @@ def run_case(case: Case, data: GraphData, settings: Settings) -> Row:
         fresh = fresh_peaks(starts, data, device)
     peaks |= {OURS: peak.bytes} | fresh
     skipped = failed | dict(case.skipped_peers) | {peer.name: why for peer, why in untimed.items()}
-    row = comparison(ours, [(peer.name, peer.form, timer) for peer, timer in peers], peaks, skipped)
+    timers = [(peer.name, peer.form, timer) for peer, timer in peers]
+    row = comparison(ours, timers, peaks, skipped)
+    if case.gather_in_pass:
+        row["passes"] = [
+            {"pass": name, **case.facts, "gather": case.gather_in_pass(name, timer)}
+            | comparison(
+                timer,
+                [(peer, form, whole.passes[name]) for peer, form, whole in timers],
+                peaks if name == "step" else {},
+                skipped,
+            )
+            for name, timer in ours.passes.items()
+        ]
     return {
         "width": case.width,
         "checked_against": checked_against,
@@ -114,10 +135,7 @@ def _check_peers(
     peers, failed = [], {}
     peaks: dict[str, int] = {}
     for peer in case.peers:
-        call = peer.call
-        timer = (
-            RemoteTimer(call) if isinstance(call, RemoteCall) else Timer(call, device.synchronize)
-        )
+        timer = _timer(peer, device)
         meter = peak_memory(device.name) if device.counts_bytes else contextlib.nullcontext(Peak())
         try:
             with comparing(OURS, peer.name):
@@ -132,10 +150,14 @@ def _check_peers(
             failed[peer.name] = "ran out of memory"
         else:
             peers.append((peer, timer))
-            if device.counts_bytes or isinstance(timer, RemoteTimer):
-                used = timer.peak_bytes if isinstance(timer, RemoteTimer) else peak.bytes
+            used = peak.bytes if device.counts_bytes else timer.peak_bytes
+            if used is not None:
                 peaks[peer.name] = min(used, peaks.get(peer.name, used))
     return peers, failed, peaks
+
+
+def _timer(contender: Contender, device: Device) -> Timer:
+    return contender.timer() if contender.timer else Timer(contender.call, device.synchronize)
 
 
 def _results(contender: Contender, timer: Timer) -> Results:

@@ -16,7 +16,7 @@ DTYPES = ("float32", "bfloat16", "float16")
 
 @dataclass(frozen=True)
 class Settings:
-    families: tuple[str, ...] = tuple(FAMILIES)
+    families: tuple[str, ...] = ()
     widths: tuple[int, ...] = (64, 128, 256)
     device: Device = Device("cpu")  # noqa: RUF009 (it is immutable)
     threads: int | None = None  # None leaves torch's choice.

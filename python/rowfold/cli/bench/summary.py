@@ -30,3 +30,25 @@ def _over(rows: Rows, key: str) -> dict[str, Any] | None:
         "worst_graph": worst["graph"],
         "worst_width": worst["width"],
     }
+
+
+def summarise_steps(rows: Rows) -> list[dict[str, Any]]:
+    """The ratios of embedding tables' whole steps, for each family, path and peer."""
+    groups: dict[tuple[str, bool, str], dict[str, float]] = {}
+    for row in rows:
+        for name, peer in row["peers"].items() if row.get("pass") == "step" else ():
+            if "ratio" in peer:
+                ratios = groups.setdefault((row["family"], row["deterministic"], name), {})
+                ratios[row["case"]] = peer["ratio"]["median"]
+    return [
+        {
+            "family": family,
+            "deterministic": deterministic,
+            "peer": peer,
+            "cases": len(ratios),
+            "geometric_mean": geometric_mean(ratios.values()),
+            "worst": min(ratios.values()),
+            "worst_case": min(ratios, key=ratios.__getitem__),
+        }
+        for (family, deterministic, peer), ratios in groups.items()
+    ]

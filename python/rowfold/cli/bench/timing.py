@@ -26,6 +26,8 @@ class Timer:
     synchronize: Callable[[], None]
     estimate: float = math.inf  # The shortest call so far, in seconds.
     samples: dict[int, float] = field(default_factory=dict)  # Seconds a call, by round.
+    passes: dict[str, "Timer"] = field(default_factory=dict)  # Parts of the call, timed apart.
+    peak_bytes: int | None = None  # Set by a timer whose calls run in another process.
 
     def warm_up(self) -> Any:
         """Make the call outside any round, and return its result."""

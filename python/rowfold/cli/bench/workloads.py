@@ -28,6 +28,10 @@ class Workload:
     path: Path | None
     data: GraphData
 
+    @property
+    def label(self) -> dict[str, object]:
+        return {"graph": self.name}
+
     def describe(self) -> dict[str, object]:
         return {
             "name": self.name,

@@ -9,98 +9,36 @@ import typer
 from rich.console import Console
 from typer.core import TyperCommand
 
+from rowfold._native.switches import using_threads
 from rowfold._system.extras import require
 from rowfold.cli.bench import peers
 from rowfold.cli.bench.device import Device
-from rowfold.cli.bench.families import FAMILIES
+from rowfold.cli.bench.families import FAMILIES, Inputs, families_on
+from rowfold.cli.bench.families.embedding.workloads import load_workloads as load_ids
 from rowfold.cli.bench.settings import DTYPES, Settings
-from rowfold.cli.bench.summary import summarise
-from rowfold.cli.bench.workloads import SHAPE, Workload, load_workloads
-from rowfold.cli.commands import bench_embedding, bench_small
-from rowfold.cli.commands.bench_kind import Kind, Report, Request, measuring
-from rowfold.cli.commands.bench_report import (
-    Row,
-    print_family,
-    print_graphs,
-    print_machine,
-    print_progress,
-    print_summary,
-)
+from rowfold.cli.bench.summary import summarise, summarise_steps
+from rowfold.cli.bench.workloads import SHAPE, load_workloads
+from rowfold.cli.commands import bench_report as printing
 from rowfold.cli.commands.output import JsonFlag, make_console, print_json
 from rowfold.cli.commands.reading import Reading, require_graph, with_reading_options
 
 _READING = "an option for reading a graph"
-
-
-def _run_on_graphs(request: Request, console: Console) -> Report:
-    usual = [
-        name
-        for name, family in FAMILIES.items()
-        if family.by_default and (request.dtype == "float32" or family.takes_halves)
-    ]
-    settings = replace(
-        request.settings,
-        families=tuple(dict.fromkeys(request.only or usual)),
-        widths=tuple(sorted(set(request.widths or Settings.widths))),
-        dtype=request.dtype,
-    )
-    settings.device.require_backend()
-    require_graph(request.reading, bool(request.paths))
-    workloads = load_workloads(request.paths, request.shapes, settings, request.reading)
-    shown = ("families", "widths", "repeats", "budget", "dtype", "without")
-    report: Report = {
-        "settings": {key: getattr(settings, key) for key in shown},
-        "graphs": [workload.describe() for workload in workloads],
-        "results": [],
-        "summary": {},
-    }
-    print_graphs(console, report["graphs"])
-    for workload in workloads:
-        for note in workload.data.notes:
-            console.print(f"note: {workload.name}: {note}", style="dim")
-
-    with measuring(settings) as report["machine"]:
-        from rowfold.cli.bench.workers import peers as workers
-
-        wanted = {peer for family in settings.families for peer in FAMILIES[family].workers}
-        report["machine"]["versions"] |= workers.versions(wanted, settings)
-        report["absent_peers"] = workers.absent(wanted, settings)
-        for family in settings.families:
-            rows = _run(family, workloads, settings)
-            print_family(console, family, rows)
-            report["results"] += rows
-            report["summary"][family] = summarise(rows)
-    print_summary(console, report)
-    return report
-
-
-def _run(family: str, workloads: list[Workload], settings: Settings) -> list[Row]:
-    """One family on every graph. A line for each case: a live display would take a core."""
-    from rowfold.cli.bench.runner import run_family
-
-    rows: list[Row] = []
-    console = make_console(stderr=True)
-    for workload in workloads:
-        for row in run_family(family, workload, settings):
-            print_progress(console, row)
-            rows.append(row)
-    return rows
-
-
-_ON_GRAPHS = Kind(
-    "the graph families",
-    FAMILIES,
-    f"{', '.join(FAMILIES)}.",
-    (
-        *("GRAPH", "--generate", "--width", "--memory", "--dtype", _READING),
-        *("--keep-going", "--without", "--dgl", "--mkl"),
+_ALL_TABLES = "embedding"
+# For each kind of input: its families' title, and the options that only some families take.
+_KINDS: dict[Inputs, tuple[str, tuple[str, ...]]] = {
+    "ids": ("the embedding families", ("GRAPH", "--case", "--keep-going")),
+    "its own": (" and ".join(families_on("its own")), ()),
+    "graphs": (
+        "the graph families",
+        (
+            *("GRAPH", "--generate", "--width", "--memory", "--dtype", _READING),
+            *("--keep-going", "--without", "--dgl", "--mkl"),
+        ),
     ),
-    _run_on_graphs,
-)
-_KINDS = (_ON_GRAPHS, bench_small.KIND, bench_embedding.KIND)
+}
 # The options that take a list, and how to tell a further value from a graph file.
 _LISTS: dict[str, Callable[[str], object]] = {
-    "--only": lambda word: any(word in kind.names for kind in _KINDS),
+    "--only": lambda word: word in FAMILIES or word == _ALL_TABLES,
     "--case": lambda word: not word.startswith("-") and not word.endswith(".npz"),
     "--width": str.isdecimal,
     "--generate": SHAPE.fullmatch,
@@ -108,19 +46,52 @@ _LISTS: dict[str, Callable[[str], object]] = {
 }
 
 
-def _kind_of(only: Sequence[str], options: Mapping[str, object]) -> Kind:
-    """The kind that the families belong to, once it is sure that it takes every option given."""
-    kind = next((kind for kind in reversed(_KINDS) if set(only) & set(kind.names)), _ON_GRAPHS)
-    strangers = [
-        option for option, given in options.items() if given and option not in kind.options
+def _families(only: Sequence[str], dtype: str) -> tuple[str, ...]:
+    names = [n for name in only for n in (families_on("ids") if name == _ALL_TABLES else [name])]
+    usual = [
+        n for n, f in FAMILIES.items() if f.by_default and (dtype == "float32" or f.takes_halves)
     ]
-    if kind is not _ON_GRAPHS:
-        if strangers := [name for name in only if name not in kind.names] + strangers:
-            raise ValueError(f"{strangers[0]} does not go with {kind.title}, which run alone")
+    return tuple(dict.fromkeys(names or usual))
+
+
+def _inputs_of(families: Sequence[str], options: Mapping[str, object]) -> Inputs:
+    """What the families run on, once it is sure that they agree and take every option given."""
+    found = {FAMILIES[name].inputs for name in families if name in FAMILIES} or {"graphs"}
+    inputs = next(kind for kind in _KINDS if kind in found)
+    title, taken = _KINDS[inputs]
+    strangers = [option for option, given in options.items() if given and option not in taken]
+    if inputs != "graphs":
+        if strangers := [name for name in families if name not in families_on(inputs)] + strangers:
+            raise ValueError(f"{strangers[0]} does not go with {title}, which run alone")
     elif strangers:
-        names = (name for kind in _KINDS if strangers[0] in kind.options for name in kind.names)
-        raise ValueError(f"{strangers[0]} needs --only with one of {', '.join(names)}")
-    return kind
+        names = ", ".join([_ALL_TABLES, *families_on("ids")])
+        raise ValueError(f"{strangers[0]} needs --only with one of {names}")
+    return inputs
+
+
+def _measure(workloads: Sequence[Any], settings: Settings, console: Console) -> dict[str, Any]:
+    """Every family on every input. A line for each case: a live display would take a core."""
+    # These load torch, which would slow down --help.
+    from rowfold.cli.bench.machine import describe_machine
+    from rowfold.cli.bench.runner import run_family
+    from rowfold.cli.bench.workers import peers as workers
+
+    results: list[dict[str, Any]] = []
+    progress = make_console(stderr=True)
+    wanted = {peer for family in settings.families for peer in FAMILIES[family].workers}
+    with using_threads(settings.threads):
+        versions, absent = workers.versions(wanted, settings), workers.absent(wanted, settings)
+        for family in settings.families:
+            for workload in workloads:
+                for row in run_family(family, workload, settings):
+                    printing.print_progress(progress, row)
+                    results.append(row)
+            printing.print_family(console, family, [r for r in results if r["family"] == family])
+        machine: Any = describe_machine(settings.device)
+    machine["versions"] |= versions
+    shown = ("families", "widths", "repeats", "budget", "dtype", "without")
+    used = {key: getattr(settings, key) for key in shown}
+    return {"settings": used, "machine": machine, "absent_peers": absent, "results": results}
 
 
 class BenchCommand(TyperCommand):
@@ -147,7 +118,10 @@ def bench(
     ] = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="FAMILY ...", help=" ".join(kind.help for kind in _KINDS)),
+        typer.Option(
+            metavar="FAMILY ...",
+            help=f"{', '.join(FAMILIES)}, or {_ALL_TABLES} for the last three.",
+        ),
     ] = None,
     case: Annotated[
         list[str] | None,
@@ -210,16 +184,33 @@ def bench(
         "--mkl": mkl,
         _READING: reading,
     }
-    kind = _kind_of(only or [], options)
-    settings = Settings((), (), Device(device), threads, repeats, budget, memory, patience=patience)
+    families = _families(only or [], dtype)
+    inputs = _inputs_of(families, options)
+    widths = tuple(sorted(set(width or Settings.widths)))
+    settings = Settings(families, widths, Device(device), threads, repeats, budget, memory, dtype)
     settings = replace(settings, without=tuple(without or ()), dgl=dgl, mkl=mkl)
-    settings = replace(settings, keep_going=keep_going)
-    request = Request(
-        only or [], graphs or [], generate or [], case or [], width or [], dtype, reading, settings
-    )
+    settings = replace(settings, patience=patience, keep_going=keep_going)
+    settings.device.require_backend()
     console = make_console(stderr=as_json)
-    report = kind.run(request, console)
-    print_machine(console, report["machine"])
+    if inputs == "its own":
+        report = _measure([None], settings, console)
+    elif inputs == "ids":
+        cases = load_ids(graphs or [], case or [], settings.device.is_cpu)
+        printing.print_inputs(console, "case", described := [each.describe() for each in cases])
+        report = _measure(cases, settings, console) | {"cases": described}
+        if not report["results"]:
+            raise ValueError(f"{', '.join(families)} has no case named {', '.join(case or [])}")
+        report["summary"] = summarise_steps(report["results"])
+        printing.print_step_summary(console, report["summary"])
+    else:
+        require_graph(reading, bool(graphs))
+        workloads = load_workloads(graphs or [], generate or [], settings, reading)
+        printing.print_inputs(console, "graph", described := [w.describe() for w in workloads])
+        report = _measure(workloads, settings, console) | {"graphs": described}
+        rows = report["results"]
+        report["summary"] = {f: summarise([r for r in rows if r["family"] == f]) for f in families}
+        printing.print_summary(console, report)
+    printing.print_machine(console, report["machine"])
     if as_json:
         print_json(report)
     if failed := [row for row in report["results"] if row.get("failed")]:

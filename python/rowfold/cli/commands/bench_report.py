@@ -16,17 +16,23 @@ Column = tuple[str, Callable[[Row], str]]
 
 _WIDTH = 100
 _FAMILY_WIDTH = 120
+_NAMES = ("graph", "case", "model")  # A row has one of these.
 
 
-def print_graphs(console: Console, graphs: Sequence[Row]) -> None:
-    cells = [[graph["name"], f"{graph['nodes']:,}", f"{graph['edges']:,}"] for graph in graphs]
-    print_table(console, ["graph", "nodes", "edges"], cells)
+def print_inputs(console: Console, title: str, inputs: Sequence[Row]) -> None:
+    sizes = [key for key, value in inputs[0].items() if isinstance(value, int)]
+    cells = [[each["name"], *(f"{each[size]:,}" for size in sizes)] for each in inputs]
+    print_table(console, [title, *sizes], cells)
+    for each in inputs:
+        for note in filter(None, [*each.get("notes", ()), each.get("note")]):
+            console.print(f"note: {each['name']}: {note}", style="dim")
 
 
 def print_progress(console: Console, row: Row) -> None:
-    outcome = "skipped" if "skipped" in row else times(("ratio", "median"), row) or "no peer"
-    place = _place(row["graph"], row.get("width"))
-    console.print(f"{row['family']} on {place}: {outcome}", style="dim")
+    if row.get("pass", "step") == "step" and _name(row):
+        outcome = "skipped" if "skipped" in row else times(("ratio", "median"), row) or "measured"
+        place = _place(_name(row), row.get("width"))
+        console.print(f"{row['family']} on {place}: {outcome}", style="dim")
 
 
 def print_family(console: Console, family: str, rows: Sequence[Row]) -> None:
@@ -36,13 +42,22 @@ def print_family(console: Console, family: str, rows: Sequence[Row]) -> None:
         columns = [(title, show) for title, show in _columns(measured) if any(map(show, measured))]
         cells = [[show(row) or "-" for _, show in columns] for row in measured]
         print_table(console, [title for title, _ in columns], cells, width=_FAMILY_WIDTH)
-    for row in rows:
-        for note in _notes(row):
-            console.print(f"{_place(row['graph'], row.get('width'))}: {note}", style="dim")
+    notes = (f"{_place(_name(r), r.get('width'))}: {note}" for r in rows for note in _notes(r))
+    for note in dict.fromkeys(notes):
+        console.print(note, style="dim")
+
+
+def print_step_summary(console: Console, summary: Sequence[Row]) -> None:
+    cells = [
+        [line["family"] + _mark(line), line["peer"], str(line["cases"])]
+        + [times((key,), line) for key in ("geometric_mean", "worst")]
+        + [line["worst_case"]]
+        for line in summary
+    ]
+    _print_ratios(console, cells)
 
 
 def print_summary(console: Console, report: Row) -> None:
-    console.print("\nsummary: a peer's time over rowfold's", style="bold")
     cells = [
         [
             family,
@@ -60,10 +75,15 @@ def print_summary(console: Console, report: Row) -> None:
         # Where PyG is the only peer, one line says it all.
         if ratios is not None and (title == "PyG" or ratios != summary["pyg"])
     ]
-    titles = ["family", "against", "cases", "geometric mean", "worst", "worst case"]
-    print_table(console, titles, cells, text_columns=(0, 1, 5))
+    _print_ratios(console, cells)
     for peer, reason in report["absent_peers"].items():
         console.print(f"{peer} was absent: it {reason}", style="dim")
+
+
+def _print_ratios(console: Console, cells: Sequence[Sequence[str]]) -> None:
+    console.print("\nsummary: a peer's time over rowfold's", style="bold")
+    titles = ["family", "against", "cases", "geometric mean", "worst", "worst case"]
+    print_table(console, titles, cells, text_columns=(0, 1, 5))
 
 
 def print_machine(console: Console, machine: Row) -> None:
@@ -77,20 +97,25 @@ def print_machine(console: Console, machine: Row) -> None:
 
 
 def _columns(rows: Sequence[Row]) -> Iterator[Column]:
-    yield "graph", lambda row: row["graph"]
-    yield "width", lambda row: str(row["width"] or "")
+    yield next(key for key in _NAMES if key in rows[0]), _name
+    for key in ("width", "edges", "pass"):
+        yield key, partial(_text, key)
+    yield "lookups /\nunique row", partial(cell, ("lookups_per_unique_row",), 1)
+    for statistic in ("median", "p99"):
+        for side in ("rowfold", "PyG"):
+            yield f"{side}\n{statistic} ms", partial(cell, (side, statistic), 1e3)
     yield "rowfold\nms", partial(cell, ("rowfold", "seconds"), 1e3)
-    for peer in dict.fromkeys(name for row in rows for name in row["peers"]):
+    for peer in dict.fromkeys(name for row in rows for name in row.get("peers", ())):
         yield "\n".join([*peer.split(), "ms"]), partial(_peer_time, peer)
     yield "peer /\nrowfold", partial(times, ("ratio", "median"))
     yield "quartiles", quartiles
     yield "GB/s", partial(cell, ("gather", "bytes_per_second"), 1e-9)
     yield "limit\nGB/s", partial(cell, ("gather", "limit_bytes_per_second"), 1e-9)
-    if not any(row["gather"] for row in rows):  # The kernels' tables have no room for it.
+    if not any(row.get("gather") for row in rows):  # The kernels' tables have no room for it.
         yield "plan\nMB", partial(cell, ("plan_bytes",), 1e-6)
     yield "peak\nMB", partial(cell, ("rowfold", "peak_memory_bytes"), 1e-6)
     yield "PyG peak\nMB", partial(cell, ("peers", "PyG", "peak_memory_bytes"), 1e-6)
-    if not any(row["gather"] for row in rows):
+    if not any(row.get("gather") for row in rows):
         yield "DGL peak\nMB", partial(cell, ("peers", "DGL", "peak_memory_bytes"), 1e-6)
     yield "PyG peak /\nrowfold's", partial(times, ("memory_ratio",))
 
@@ -115,7 +140,7 @@ def _peer_time(peer: str, row: Row) -> str:
 
 
 def quartiles(row: Row) -> str:
-    ratio = row["ratio"]
+    ratio = row.get("ratio")
     return "" if ratio is None else f"{figure(ratio['low'])}-{figure(ratio['high'])}"
 
 
@@ -123,13 +148,27 @@ def _notes(row: Row) -> Iterator[str]:
     if "skipped" in row:
         yield f"skipped: {row['skipped']}"
         return
-    for name, peer in row["peers"].items():
+    if _mark(row):
+        yield "with set_deterministic(False)"
+    for name, peer in row.get("peers", {}).items():
         if "skipped" in peer:
             yield f"{name} skipped: it {peer['skipped']}"
-    if paths := set(row["cuda_paths"] or ()) - {"rows"}:
+    if paths := set(row.get("cuda_paths") or ()) - {"rows"}:
         yield f"rowfold ran on {', '.join(sorted(paths))}"
-    if row["fastest_peer"] is None:
+    if "checked_against" in row and row["fastest_peer"] is None:
         yield f"checked against {', '.join(row['checked_against'])}"
+
+
+def _text(key: str, row: Row) -> str:
+    return str(row.get(key) or "")
+
+
+def _name(row: Row) -> str:
+    return "".join(_text(key, row) for key in _NAMES) + _mark(row)
+
+
+def _mark(row: Row) -> str:
+    return "" if row.get("deterministic", True) else "*"
 
 
 def _place(graph: str, width: int | None) -> str:

@@ -1,6 +1,7 @@
 """The families of benchmarks. To add one, write a generator of cases and list it here."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from rowfold.cli.bench.peers import DGL, MKL
 
@@ -9,18 +10,22 @@ LAYER_HEADS = 4
 SAMPLED_INPUT, SAMPLED_HIDDEN, SEEDS, FANOUTS = 128, 256, 1024, (15, 10, 5)
 SMALL_WIDTH, MOLECULES, CALLERS = 64, 32, 4
 
+# What a family runs on: graphs, ids for embedding tables, or small graphs that it makes itself.
+Inputs = Literal["graphs", "ids", "its own"]
+
 
 @dataclass(frozen=True)
 class Family:
     title: str
     # "module.function" in this package, named rather than imported because it needs torch.
-    # It takes the graph's data and the settings, and yields one case, or one for each width.
+    # It takes an input and the settings, and yields cases, or rows that it has measured itself.
     cases: str
     width: int | None = None  # Of its arrays of nodes; None for each of the settings' widths.
     reads_nodes: bool = False  # Whether it uses a file's features and labels.
     takes_halves: bool = False
     by_default: bool = True  # Whether it runs when no family is named.
     workers: tuple[str, ...] = ()  # Its peers that run in processes of their own.
+    inputs: Inputs = "graphs"
 
 
 def _layer(name: str, cases: str) -> Family:
@@ -51,6 +56,15 @@ def _sampled(title: str, cases: str) -> Family:
     return Family(f"{title} of GraphSAGE ({shape})", f"sampled.{cases}", SAMPLED_HIDDEN)
 
 
+def _small(title: str, cases: str) -> Family:
+    return Family(title, f"small.{cases}", by_default=False, inputs="its own")
+
+
+def _tables(optimizer: str, cases: str) -> Family:
+    title = f"embedding tables with {optimizer}"
+    return Family(title, f"embedding.steps.{cases}", by_default=False, inputs="ids")
+
+
 FAMILIES = {
     "sum": _kernel("sum aggregation, forward", "sum_cases", DGL, MKL),
     "sum-backward": _kernel(
@@ -78,17 +92,15 @@ FAMILIES = {
     "model-gatv2": _model("GATv2", "gatv2_cases"),
     "sampled": _sampled("a mini-batch step, planning included,", "step_cases"),
     "loader": _sampled("an epoch from NeighborLoader, sampling included,", "loader_cases"),
+    "molecules": _small(
+        f"a training step on a new batch of {MOLECULES} molecule-sized graphs", "molecules"
+    ),
+    "serving": _small(f"latency on new graphs, with {CALLERS} concurrent callers", "serving"),
+    "embedding-rowwise": _tables("row-wise Adagrad", "rowwise_cases"),
+    "embedding-sgd": _tables("SGD", "sgd_cases"),
+    "embedding-adagrad": _tables("Adagrad", "adagrad_cases"),
 }
 
-# These make their own graphs, and run only when named: see `small`.
-SMALL_FAMILIES = {
-    "molecules": f"a training step on a new batch of {MOLECULES} molecule-sized graphs",
-    "serving": f"latency on new graphs, with {CALLERS} concurrent callers",
-}
 
-# These take ids rather than graphs, and gigabytes, so they run only when named: see `embedding`.
-EMBEDDING_FAMILIES = {
-    "embedding-rowwise": "embedding tables with row-wise Adagrad",
-    "embedding-sgd": "embedding tables with SGD",
-    "embedding-adagrad": "embedding tables with Adagrad",
-}
+def families_on(inputs: Inputs) -> list[str]:
+    return [name for name, family in FAMILIES.items() if family.inputs == inputs]

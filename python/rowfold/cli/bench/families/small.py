@@ -18,9 +18,7 @@ from rowfold.cli.bench.case import OURS, Case, Row
 from rowfold.cli.bench.check import compare_network, compare_rows, comparing, require_fast_path
 from rowfold.cli.bench.families import CALLERS, MOLECULES, SMALL_WIDTH
 from rowfold.cli.bench.peers import PYG
-from rowfold.cli.bench.runner import run_case
 from rowfold.cli.bench.settings import Settings
-from rowfold.io import GraphData
 
 _MODELS = ("GCN", "SAGE", "GIN", "GATv2")
 _ATOMS, _RINGS = 25, 3
@@ -29,7 +27,7 @@ _REQUEST_DEGREE = 5
 _REQUESTS = 25  # By each caller in each round.
 
 
-def molecules(settings: Settings) -> Iterator[Row]:
+def molecules(_: None, settings: Settings) -> Iterator[Case]:
     """Training steps of a three-layer model with a pool, on a batch that is planned every time."""
     device, edge_index = settings.device, _molecule_edges()
     nodes, edges = MOLECULES * _ATOMS, edge_index.to(device.name)
@@ -45,8 +43,7 @@ def molecules(settings: Settings) -> Iterator[Row]:
             steps.contender(side, make, partial(predict, library), device)
             for side, library in ((OURS, rowfold.nn), (PYG, torch_geometric.nn))
         )
-        case = Case(ours, [peer], compare=compare_network)
-        yield {"model": name} | run_case(case, GraphData(edge_index.numpy(), nodes), settings)
+        yield Case(ours, [peer], compare=compare_network, facts={"model": name})
 
 
 def _molecule_edges() -> Tensor:
@@ -60,7 +57,7 @@ def _molecule_edges() -> Tensor:
     return (bonds + _ATOMS * torch.arange(MOLECULES).unsqueeze(1)).flatten(1)
 
 
-def serving(settings: Settings) -> Iterator[Row]:
+def serving(_: None, settings: Settings) -> Iterator[Row]:
     """Latency of a two-layer model's forward pass, as threads each send graph after graph."""
     for name in _MODELS:
         make = partial(steps.ready_made, name, SMALL_WIDTH, 2)

@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -65,7 +66,8 @@ class Worker:
 
     def contender(self, name: str, form: str | None, function: str, *arguments: Any) -> Contender:
         """The same, for a function that returns a `Step`."""
-        return Contender(name, RemoteCall(self, self.make(function, *arguments)), _tensors, form)
+        call = RemoteCall(self, self.make(function, *arguments))
+        return Contender(name, call, _tensors, form, partial(RemoteTimer, call))
 
     def request(self, method: str, *arguments: Any) -> Any:
         released = [self._released.pop() for _ in range(len(self._released))]
@@ -107,7 +109,6 @@ class RemoteTimer(Timer):
     def __init__(self, call: RemoteCall) -> None:
         super().__init__(call, lambda: None)
         self._worker, self._step = call.worker, call.step
-        self.peak_bytes = 0  # In the worker, during the last `warm_up`.
 
     def warm_up(self) -> Any:
         seconds, self.peak_bytes, arrays = self._worker.turn("check", self._step)

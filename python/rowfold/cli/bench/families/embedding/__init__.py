@@ -1,4 +1,4 @@
 """The embedding families, which take ids rather than graphs.
 
-`runner` trains the `sides` on the `workloads`, under `check` and `timing`.
+`steps` trains the `sides` on the `workloads`, under `check` and `timing`.
 """

@@ -67,6 +67,9 @@ class StepTimer(Timer):
         self._queue = [self.side.prepare(ids)]
         return self.side.read(self.warm_up()).detach()
 
+    def queue_steps(self, count: int) -> None:
+        self._queue = [self.side.prepare(self._batches.draw()) for _ in range(count)]
+
     def is_long(self, budget: float) -> bool:
         return False  # A checked step was not timed in parts, so it cannot serve as a sample.
 

@@ -48,6 +48,10 @@ class Workload:
     note: str | None = None
 
     @property
+    def label(self) -> dict[str, object]:
+        return {"case": self.name, "deterministic": True}
+
+    @property
     def lookups(self) -> int:
         return self.batch * sum(self.bags)
 

@@ -1,11 +1,7 @@
-"""A training step of embedding tables, against FBGEMM and torch's sparse gradients.
+"""A training step of embedding tables, against FBGEMM and torch's sparse gradients."""
 
-A step changes the tables and needs new ids, which the graph families' runner does not allow for.
-"""
-
-import gc
-import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import mean
 from types import ModuleType
 
@@ -14,17 +10,16 @@ from torch import Tensor
 import rowfold
 import rowfold.embedding
 from rowfold._native.switches import using_determinism
-from rowfold._system.memory import peak_memory
-from rowfold.cli.bench.case import OURS, NotApplicableError, Row
+from rowfold.cli.bench.case import OURS, Case, Contender, NotApplicableError, Row
+from rowfold.cli.bench.device import Device
 from rowfold.cli.bench.families.embedding.check import Expected
 from rowfold.cli.bench.families.embedding.sides import FBGEMM, Fused, Side, TorchSparse, find_fbgemm
 from rowfold.cli.bench.families.embedding.timing import PASSES, Batches, StepTimer, gather_probes
 from rowfold.cli.bench.families.embedding.workloads import Workload
 from rowfold.cli.bench.inputs import no_sparse_warnings
-from rowfold.cli.bench.outcomes import guarded
-from rowfold.cli.bench.rows import bandwidth, comparison
+from rowfold.cli.bench.rows import bandwidth
 from rowfold.cli.bench.settings import Settings
-from rowfold.cli.bench.timing import interleave
+from rowfold.cli.bench.timing import Timer
 
 # The second step's update depends on the state that the first one left.
 _CHECKED_STEPS = 2
@@ -34,27 +29,18 @@ _MERGED_BYTES = 256 << 20
 _LOOKUP_ARRAYS = 12
 
 
-def run(family: str, workloads: Sequence[Workload], settings: Settings) -> Iterator[list[Row]]:
-    """For each case, a row for each pass, or one row that says why it was `skipped`."""
-    optimizer = family.removeprefix("embedding-")
+def _cases(optimizer: str, workload: Workload, settings: Settings) -> Iterator[Case]:
+    if optimizer not in workload.families:
+        return
     fbgemm = find_fbgemm(settings.device)
-    for workload in workloads:
-        if optimizer not in workload.families:
-            continue
-        for deterministic in _paths(settings):
-            label = {"family": family, "case": workload.name, "deterministic": deterministic}
-            measured = _measure(optimizer, workload, fbgemm, settings)
-            with using_determinism(deterministic), no_sparse_warnings():
-                rows = list(guarded(measured, f"{family} on {workload.name}", settings))
-            gc.collect()  # The next case asks how much memory is free.
-            rowfold.empty_cache()
-            yield [label | row for row in rows]
+    for deterministic in _paths(settings):
+        with using_determinism(deterministic), no_sparse_warnings():
+            yield _case(optimizer, workload, fbgemm, settings.device)
 
 
-def peer_versions() -> dict[str, str]:
-    """FBGEMM's, if it was loaded. Its builds are distributed under several names."""
-    package = sys.modules.get("fbgemm_gpu")
-    return {} if package is None else {"fbgemm_gpu": package.__version__}
+rowwise_cases, sgd_cases, adagrad_cases = (
+    partial(_cases, optimizer) for optimizer in ("rowwise", "sgd", "adagrad")
+)
 
 
 def _paths(settings: Settings) -> tuple[bool, ...]:
@@ -62,10 +48,7 @@ def _paths(settings: Settings) -> tuple[bool, ...]:
     return (True,) if settings.device.is_cpu else (True, False)
 
 
-def _measure(
-    optimizer: str, workload: Workload, fbgemm: ModuleType | str, settings: Settings
-) -> Iterator[Row]:
-    device = settings.device
+def _case(optimizer: str, workload: Workload, fbgemm: ModuleType | str, device: Device) -> Case:
     forms = _torch_forms(optimizer, workload)
     copies = (1 + isinstance(fbgemm, ModuleType) + len(forms)) * (1 + (optimizer == "adagrad"))
     scratch = _LOOKUP_ARRAYS * workload.lookups * workload.width * 4
@@ -78,33 +61,40 @@ def _measure(
         sides.append(Fused(FBGEMM, fbgemm, optimizer, workload, device))
     sides += [TorchSparse(optimizer, workload, device, merged) for merged in forms]
     batches = Batches(workload, device)
-    ours, *peers = timers = [StepTimer(side, batches, device) for side in sides]
+    timers = [StepTimer(side, batches, device) for side in sides]
 
     checked = [batches.draw() for _ in range(_CHECKED_STEPS)]
     expected = Expected(optimizer, workload, checked, device)
     for timer in timers:
         expected.confirm(timer.side, [timer.step_on(ids) for ids in checked][-1])
-    del expected
-
-    batch = fused.prepare(batches.draw())
-    rowfold.empty_cache()
-    with peak_memory(device.name) as peak:
-        fused.backward(fused.forward(batch))
-    interleave(ours, peers, [], settings)
 
     unique = mean(_unique_rows(ids) for ids in checked)
     moved = _bytes_moved(optimizer, workload, unique)
-    probes = gather_probes(fused.module.weights_host, workload, batches) if device.is_cpu else []
-    skipped = {FBGEMM: fbgemm} if isinstance(fbgemm, str) else {}
-    for name in PASSES:
-        timed, limits = ours.passes[name], probes if name == "forward" else []
-        others = [(peer.side.name, peer.side.form, peer.passes[name]) for peer in peers]
-        yield {
-            "pass": name,
+
+    def gather_in_pass(name: str, timer: Timer) -> Row:
+        has_limit = device.is_cpu and name == "forward"
+        probes = gather_probes(fused.module.weights_host, workload, batches) if has_limit else []
+        return bandwidth(moved[name], timer, probes)
+
+    ours, *peers = map(_contender, timers)
+    return Case(
+        ours,
+        peers,
+        compare=None,  # Each side has been checked above, since a step changes its tables.
+        check_sample=lambda: "the formulas",
+        skipped_peers={FBGEMM: fbgemm} if isinstance(fbgemm, str) else {},
+        always_timed=[peer.name for peer in peers],
+        facts={
+            "deterministic": rowfold.is_deterministic(),
             "lookups_per_unique_row": workload.lookups / unique,
-            **comparison(timed, others, {OURS: peak.bytes} if name == "step" else {}, skipped),
-            "gather": bandwidth(moved[name], timed, limits),
-        }
+        },
+        gather_in_pass=gather_in_pass,
+    )
+
+
+def _contender(timer: StepTimer) -> Contender:
+    timer.queue_steps(2)  # For the runner's calls before its rounds.
+    return Contender(timer.side.name, timer.call, lambda _: {}, timer.side.form, lambda: timer)
 
 
 def _torch_forms(optimizer: str, workload: Workload) -> tuple[bool, ...]:
