@@ -11,7 +11,7 @@ from pathlib import Path
 from page import chart, sections, tables
 from page.sections import ROOT, SECTIONS
 
-PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "measurements.md")
+PAGES = (ROOT / "README.md", ROOT / "docs" / "measurements.md")
 _CHART = ROOT / "docs" / "performance.png"
 _PEERS = ("DGL", "MKL", "FBGEMM")
 # In the folder of results: the sections that were asked for, and have not yet succeeded.

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from page.comparisons import Comparison, Reports, headlines
 from page.tables import times
-from page.targets import Reports, Target, headlines
 
 _BAR, _CASE, _INK, _FAINT = "#c3dbf2", "#14508c", "#1f2328", "#656d76"
 _TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500)
@@ -28,12 +28,12 @@ def draw(reports: Reports, path: Path) -> None:
     for (kind, peer), members in kinds.items():
         heading = f"{kind}, against {peer}"
         _write(axes, _TITLES, line, heading, color=_INK, weight="bold", backgroundcolor="white")
-        for target in members:
+        for comparison in members:
             line += 1
-            _draw_line(axes, line, target)
+            _draw_line(axes, line, comparison)
         line += 1.3
 
-    ratios = [1.0, *(r for members in kinds.values() for t in members for r in t.cases.values())]
+    ratios = [1.0, *(r for members in kinds.values() for c in members for r in c.cases.values())]
     axes.set_xscale("log")
     axes.set_xticks(_TICKS, [f"{tick}x" for tick in _TICKS], color=_FAINT)
     axes.set(xlim=(min(ratios) / 1.1, max(ratios) * 1.25), ylim=(line - 0.6, -0.7), yticks=[])
@@ -46,14 +46,14 @@ def draw(reports: Reports, path: Path) -> None:
     figure.savefig(path, metadata={"Software": None})
 
 
-def _draw_line(axes: Axes, line: float, target: Target) -> None:
-    cases = sorted(target.cases.values())
-    axes.barh(line, target.mean - 1, left=1, height=0.7, color=_BAR)
+def _draw_line(axes: Axes, line: float, comparison: Comparison) -> None:
+    cases = sorted(comparison.cases.values())
+    axes.barh(line, comparison.mean - 1, left=1, height=0.7, color=_BAR)
     # Spread over the bar's height, so that equal cases do not hide each other.
     lines = line + np.resize([0, -0.17, 0.17], len(cases))
     axes.scatter(cases, lines, s=11, color=_CASE, linewidths=0, zorder=3)
-    _write(axes, _TITLES + 0.02, line, target.title, color=_INK)
-    _write(axes, _MEANS, line, times(target.mean), color=_CASE, weight="bold", ha="right")
+    _write(axes, _TITLES + 0.02, line, comparison.title, color=_INK)
+    _write(axes, _MEANS, line, times(comparison.mean), color=_CASE, weight="bold", ha="right")
 
 
 def _write(axes: Axes, x: float, line: float, text: str, **style: str | float) -> None:

@@ -60,7 +60,6 @@ _KEEP_PAGES = {
     ":glibc.malloc.hugetlb=1"
 }
 
-# Those that a target is judged on come first, in case the time runs out.
 SECTIONS = {
     "sum": _bench(f"GRAPHS --only sum {_SUM}", 110),
     "sum-backward": _bench(f"GRAPHS --only sum-backward --width 128 {_SUM}", 70),

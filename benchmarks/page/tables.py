@@ -3,28 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from statistics import geometric_mean, mode
+from statistics import mode
 
+from page import comparisons
+from page.comparisons import LAYERS, Comparison, Reports, headlines, ratio_to, rows_of
 from page.sections import Json
-from page.targets import (
-    ErrorBound,
-    Reports,
-    Target,
-    headlines,
-    left_out,
-    ratio_to,
-    rows_of,
-    share_of_limit,
-    targets,
-)
 
 _BLOCK = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _OPERATIONS = {"sum": "Sum", "max": "Max", "gatv2": "GATv2"}
-_KERNELS = {"gat-kernel": "GAT", "gatv2-kernel": "GATv2", "dot-kernel": "Dot"}
-_UNITS = {"share": (100, "%"), "error": (100, "%"), "points": (1, " points")}
-_WHAT = {"layer": "`{}`", "model": "A step of {}"}
-_FORMS = {"eager": " e", "compiled": " c", "compiled for one thread": " c1"}
-_LAYERS = {"gatv2": "GATv2", "gat": "GAT", "transformer": "Transformer"}
+_WHAT = {"layer": "`{}`", "model": "{} model"}
+_FORMS = {"eager": ", eager", "compiled": ", compiled", "compiled for one thread": ""}
 
 
 def times(ratio: float | None) -> str:
@@ -65,27 +53,6 @@ def _speed(row: Json, *peers: str | None) -> str:
     return f"{ratios} ({_time(row['rowfold']['seconds'])})"
 
 
-def _width(row: Json) -> str:
-    return f"Width {row['width']}"
-
-
-def _mean(rows: Sequence[Json], peer: str | None = None) -> str:
-    ratios = [ratio for row in rows if (ratio := ratio_to(peer, row)) is not None]
-    return times(geometric_mean(ratios) if ratios else None)
-
-
-def _kernel(rows: Sequence[Json]) -> str:
-    several = len({row["family"] for row in rows}) > 1
-
-    def title(row: Json) -> str:
-        return f"{row['family'].capitalize()}, {row['width']}" if several else _width(row)
-
-    def cell(row: Json) -> str:
-        return _speed(row).replace(" (", f" {row['fastest_peer']} (")
-
-    return _grid(sorted(rows, key=lambda row: row["width"]), title, cell)
-
-
 def _sum_peers(rows: Sequence[Json]) -> str:
     """At the first width, where no peer has been dropped for being slow."""
     sides = [
@@ -99,7 +66,7 @@ def _sum_peers(rows: Sequence[Json]) -> str:
 
 
 def _attention(rows: Sequence[Json]) -> str:
-    return _grid(rows, lambda row: _LAYERS[row["family"]], lambda row: _speed(row, "PyG", "DGL"))
+    return _grid(rows, lambda row: LAYERS[row["family"]], lambda row: _speed(row, "PyG", "DGL"))
 
 
 def _baseline(rows: Sequence[Json]) -> str:
@@ -107,7 +74,7 @@ def _baseline(rows: Sequence[Json]) -> str:
 
     def cell(row: Json) -> str:
         form = _FORMS[row["peers"]["PyG"]["form"]] if len(row["forms"]) > 1 else ""
-        return _speed(row).replace(" (", f"{form} (")
+        return _speed(row) + form
 
     return _grid(named, lambda row: row["graph"], cell, "what")
 
@@ -119,16 +86,6 @@ def _memory(rows: Sequence[Json]) -> str:
 
     lines = ([row["side"], _size(row["peak_memory_bytes"]), source(row)] for row in rows)
     return _table(["Layer", "Peak", "How"], lines, text=(0, 2))
-
-
-def _limit(rows: Sequence[Json]) -> str:
-    def title(row: Json) -> str:
-        return _KERNELS.get(row["family"], f"Sum, {row['width']}")
-
-    def cell(row: Json) -> str:
-        return f"{share_of_limit(row):.0%} of {row['gather']['limit_bytes_per_second'] / 1e9:.0f}"
-
-    return _grid(rows, title, cell)
 
 
 def _threads(rows: Sequence[Json]) -> str:
@@ -153,84 +110,56 @@ def _scaling(rows: Sequence[Json]) -> str:
     return _table(titles, map(cells, rows), text=())
 
 
-def _narrow(rows: Sequence[Json]) -> str:
-    named = [row | {"graph": f"{row['graph']}, {_size(row['feature_bytes'])}"} for row in rows]
-    return _grid(named, lambda row: row["family"], _speed)
-
-
-def _accuracy(rows: Sequence[Json]) -> str:
-    lines = ([str(row["seed"]), f"{row['float32']:.1%}", f"{row['int8']:.1%}"] for row in rows)
-    return _table(["Seed", "float32", "int8"], lines)
-
-
-def _by(column: Callable[[Json], str], rows: Sequence[Json]) -> str:
-    return f"{_grid(rows, column, _speed)}\n\nThe geometric mean is **{_mean(rows)}**."
-
-
-def _lookups(row: Json) -> str:
-    count = row["lookups_per_unique_row"]
-    return f"{count:,.{0 if count >= 100 else 1}f}"
-
-
-def _rowwise(rows: Sequence[Json]) -> str:
-    named = [r | {"case": f"`{r['case']}`, {_lookups(r)}"} for r in rows]
-    mean = _mean([row for row in rows if row["pass"] == "step"])
-    table = _grid(named, lambda row: row["pass"].capitalize(), _speed, "case")
-    return f"{table}\n\nThe geometric mean for a step is **{mean}**."
-
-
-def _optimizers(rows: Sequence[Json]) -> str:
-    titles = {"embedding-sgd": "SGD", "embedding-adagrad": "Adagrad"}
-    steps = [row | {"case": f"`{row['case']}`"} for row in rows if row["pass"] == "step"]
-    table = _grid(
-        steps, lambda r: titles[r["family"]], lambda r: _speed(r, "FBGEMM", "torch"), "case"
+def _int8_error(reports: Reports) -> str:
+    errors = [row["error"] for row in rows_of(reports, "narrow") if row["family"] == "int8"]
+    changes = [abs(row["int8"] - row["float32"]) for row in rows_of(reports, "accuracy")]
+    lines = (
+        ["A sum, as a share of its norm", str(len(errors)), f"{max(errors, default=0):.2%}"],
+        ["Test accuracy on Cora", str(len(changes)), f"{100 * max(changes, default=0):.1f} points"],
     )
-    means = (
-        " / ".join(
-            _mean([r for r in steps if r["family"] == family], p) for p in ("FBGEMM", "torch")
-        )
-        for family in dict.fromkeys(row["family"] for row in steps)
-    )
-    return f"{table}\n| Geometric mean | {' | '.join(f'**{mean}**' for mean in means)} |"
+    titles = ["What", "Cases", "Largest difference from float32"]
+    return _table(titles, (line for line in lines if line[1] != "0"))
 
 
-def _target_cells(target: Target) -> list[str]:
-    def show(value: float | None) -> str:
-        """With more digits than elsewhere, so that a near miss does not read as the goal itself."""
-        scale, suffix = _UNITS.get(target.unit, (1, "x"))
-        return "" if value is None else f"{float(f'{scale * value:.3g}'):g}{suffix}"
+def _summary(
+    compare: Callable[[Reports], Iterable[Comparison]],
+    reports: Reports,
+    show: Callable[[float], str] = times,
+) -> str:
+    """A line for each comparison that has been measured."""
 
-    bound = f"{'at most ' if isinstance(target, ErrorBound) else ''}{show(target.floor)}"
-    count, mean, worst, verdict = "", "", "", "Not measured"
-    if target.cases:
-        count, mean, verdict = str(len(target.cases)), f"**{show(target.mean)}**", target.verdict
-    if len(target.cases) > 1:
-        worst = f"{show(target.cases[target.worst])} ({target.worst})"
-    return [target.title, target.against, count, show(target.goal), mean, bound, worst, verdict]
+    def line(comparison: Comparison) -> list[str]:
+        cases = comparison.cases
+        ends = (pick(cases, key=cases.__getitem__) for pick in (min, max))
+        return [
+            comparison.title,
+            comparison.against,
+            str(len(cases)),
+            f"**{show(comparison.mean)}**",
+            *(f"{show(cases[name])} ({name})" for name in ends),
+        ]
 
-
-def _targets(reports: Reports) -> str:
-    titles = ["What", "Against", "Cases", "Goal", "Mean", "Floor", "Worst case", "Verdict"]
-    table = _table(titles, map(_target_cells, targets(reports)), text=(0, 1, 6, 7))
-    return "\n\n".join([table, *(f"Left out: {case}." for case in left_out(reports))])
+    lines = (line(comparison) for comparison in compare(reports) if comparison.cases)
+    titles = ["What", "Against", "Cases", "Mean", "Lowest", "Highest"]
+    return _table(titles, lines, text=(0, 1, 4, 5))
 
 
 def _headline(reports: Reports) -> str:
     """For each kind of work and each peer, the range of the chart's means, and the worst case."""
 
-    def line(kind: str, peer: str, members: Sequence[Target]) -> list[str]:
-        means = sorted(target.mean for target in members)
-        worst = min(target.cases[target.worst] for target in members)
+    def line(kind: str, peer: str, members: Sequence[Comparison]) -> list[str]:
+        means = sorted(comparison.mean for comparison in members)
+        worst = min(min(comparison.cases.values()) for comparison in members)
         return [kind, peer, f"{times(means[0])} to {times(means[-1])}", times(worst)]
 
     lines = [line(*group, members) for group, members in headlines(reports).items()]
-    table = _table(["What", "Against", "Faster by", "Worst case"], lines, text=(0, 1))
+    table = _table(["What", "Against", "Speed-up", "Worst case"], lines, text=(0, 1))
     peaks = {row["side"]: _size(row["peak_memory_bytes"]) for row in rows_of(reports, "memory")}
     if "PyG" not in peaks:
         return table
     return (
-        f"{table}\n\nOn a graph of 16M edges, a GATv2 layer peaks at {peaks['rowfold']}. "
-        f"By extrapolation, PyG's would need {peaks['PyG']}."
+        f"{table}\n\nOn a graph of 16M edges, a GATv2 layer's peak memory is {peaks['rowfold']}.\n"
+        f"By extrapolation from smaller graphs, PyG's would be {peaks['PyG']}."
     )
 
 
@@ -252,70 +181,56 @@ def _usual(reports: Reports) -> str:
 
 
 def _machine(reports: Reports) -> str:
-    machines = [report["machine"] for report in reports.values()]
-    sections: dict[str, list[str]] = {}
-    for name, report in reports.items():
-        sections.setdefault(_hardware(report["machine"]), []).append(name)
-    sections.pop(usual := _usual(reports), None)
-    lines = [f"Measured on {usual}."]
-    lines += (f"Measured on {on}: `{'`, `'.join(names)}`." for on, names in sections.items())
     versions: dict[str, dict[str, None]] = {}
-    for machine in machines:
-        for name, version in machine["versions"].items():
+    for report in reports.values():
+        for name, version in report["machine"]["versions"].items():
             versions.setdefault(name, {})[version] = None
     software = ", ".join(f"{name} {' or '.join(found)}" for name, found in versions.items())
-    return "\n".join([*lines, f"Versions: {software}."])
+    return f"- **Hardware:** {_usual(reports)}.\n- **Software:** {software}."
 
 
-def _commands(reports: Reports) -> str:
-    def line(name: str, report: Json) -> str:
-        taken = f", {report['seconds']} s" if "seconds" in report else ""
-        return f"{report['command']}  # {name}{taken}"
-
-    lines = (line(name, report) for name, report in reports.items())
-    return "\n".join(
-        ["<!-- example: not run, as these are long benchmarks -->", "```sh", *lines, "```"]
-    )
-
-
-def _from_rows(table: Callable[[Sequence[Json]], str], sections: str, reports: Reports) -> str:
-    names = [name for name in sections.split() if rows_of(reports, name)]
-    if not names:
+def _with_sources(table: Callable[[Reports], str], sections: str, reports: Reports) -> str:
+    """A table of these sections, then their files, other machines and cases that gave no figure."""
+    own = {name: reports[name] for name in sections.split() if rows_of(reports, name)}
+    if not own:
         return "Not measured."
-    elsewhere = {name: _hardware(reports[name]["machine"]) for name in names}
-    notes = (f"`{n}` was measured on {on}." for n, on in elsewhere.items() if on != _usual(reports))
-    return "\n\n".join([table(rows_of(reports, *names)), *notes])
+    links = (f"[`{name}`](../benchmarks/results/{name}.json)" for name in own)
+    notes = [f"Results: {', '.join(links)}."]
+    for name, report in own.items():
+        if (hardware := _hardware(report["machine"])) != _usual(reports):
+            notes.append(f"`{name}` was measured on {hardware}.")
+        notes += (
+            f"Left out: {row['family']} on {row.get('graph') or row['case']}: {row['skipped']}."
+            for row in report["results"]
+            if "skipped" in row
+        )
+    return "\n\n".join([table(own), *notes])
 
 
-_BLOCKS: dict[str, Callable[[Reports], str]] = {
-    "headline": _headline,
-    "machine": _machine,
-    "targets": _targets,
-    "commands": _commands,
-} | {
-    name: partial(_from_rows, table, sections)
+def _of_rows(table: Callable[[Sequence[Json]], str]) -> Callable[[Reports], str]:
+    return lambda reports: table(rows_of(reports, *reports))
+
+
+_BLOCKS: dict[str, Callable[[Reports], str]] = {"headline": _headline, "machine": _machine} | {
+    name: partial(_with_sources, table, sections)
     for name, table, sections in (
-        ("sum", _kernel, "sum"),
-        ("sum-peers", _sum_peers, "sum"),
-        ("sum-backward", _kernel, "sum-backward"),
-        ("allocator", _kernel, "allocator"),
-        ("others", _kernel, "others"),
-        ("extrema", _kernel, "max min"),
-        ("plan", partial(_by, lambda _: "Planning"), "plan"),
-        ("epoch", lambda rows: _grid(rows, lambda _: "Epoch", _speed), "epoch"),
-        ("best", _baseline, "best"),
-        ("installed", _baseline, "installed"),
-        ("attention", _attention, "gatv2 gat transformer"),
-        ("memory", _memory, "memory"),
-        ("limit", _limit, "sum limit"),
-        ("threads", _threads, "threads"),
-        ("scaling", _scaling, "scaling"),
-        ("narrow", _narrow, "narrow"),
-        ("accuracy", _accuracy, "accuracy"),
-        ("linear", partial(_by, _width), "linear"),
-        ("spgemm", partial(_by, lambda _: "Its square"), "spgemm"),
-        ("rowwise", _rowwise, "rowwise"),
-        ("optimizers", _optimizers, "optimizers"),
+        ("best", _of_rows(_baseline), "best"),
+        ("installed", _of_rows(_baseline), "installed"),
+        (
+            "aggregation",
+            partial(_summary, comparisons.aggregation),
+            "sum allocator others sum-backward min max",
+        ),
+        ("sum-peers", _of_rows(_sum_peers), "sum"),
+        ("attention", _of_rows(_attention), "gatv2 gat transformer"),
+        ("memory", _of_rows(_memory), "memory"),
+        ("limit", partial(_summary, comparisons.gather_limit, show="{:.0%}".format), "sum limit"),
+        ("threads", _of_rows(_threads), "threads"),
+        ("scaling", _of_rows(_scaling), "scaling"),
+        ("narrow", partial(_summary, comparisons.narrow_types), "narrow"),
+        ("int8-error", _int8_error, "narrow accuracy"),
+        ("operations", partial(_summary, comparisons.operations), "plan linear spgemm epoch"),
+        ("embedding", partial(_summary, comparisons.embedding), "rowwise optimizers"),
     )
 }
 

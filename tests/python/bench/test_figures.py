@@ -23,7 +23,6 @@ import scaling
 import synthetic
 from page import sections, tables
 from page.sections import Section
-from page.targets import ErrorBound, Target
 
 MACHINE = {"threads": 2, "processor": "X", "memory_bytes": 2**30, "backend": "b", "versions": {}}
 
@@ -68,9 +67,8 @@ def test_the_pages_show_the_stored_results_and_have_a_place_for_all():
 def test_a_section_is_stored_and_shown_and_survives_a_later_failure(run_figures, tmp_path):
     status, page, _ = run_figures("spgemm", spgemm=printing(row("a", 1), row("b", 9)))
     assert status == 0
-    assert "| b | 9.0x (2.0 ms) |" in page
-    assert "| SciPy | 2 | 2x | **3x** |  | 1x (a) | Met |" in page
-    assert "| GAT layer | PyG as installed |  | 20x |  | 4x |  | Not measured |" in page
+    assert "| `spgemm` | SciPy | 2 | **3.0x** | 1.0x (a) | 9.0x (b) |" in page
+    assert "<!-- figures: attention -->\nNot measured." in page
     assert str(tmp_path) not in (tmp_path / "spgemm.json").read_text()
     assert (tmp_path / "performance.png").read_bytes().startswith(b"\x89PNG")
     for broken in (CRASHING, printing(FAILED_CASE)):
@@ -80,16 +78,16 @@ def test_a_section_is_stored_and_shown_and_survives_a_later_failure(run_figures,
 def test_a_failed_case_is_named_on_the_page(run_figures):
     status, page, _ = run_figures("spgemm", spgemm=printing(row("a", 4), FAILED_CASE))
     assert status == 1
-    assert "| a | 4.0x" in page
+    assert "4.0x (a)" in page
     assert "Left out: spgemm on c: it failed: wrong." in page
 
 
 def test_only_what_failed_is_resumed(run_figures):
     status, page, err = run_figures("spgemm", "plan", spgemm=CRASHING, plan=printing(row("p", 5)))
-    assert (status, "| p | 5.0x" in page) == (1, True)
+    assert (status, "5.0x (p)" in page) == (1, True)
     assert "spgemm: it ended with status 3" in err
     status, page, _ = run_figures("--resume", spgemm=printing(row("a", 4)), plan=CRASHING)
-    assert (status, "| p | 5.0x" in page, "| a | 4.0x" in page) == (0, True, True)
+    assert (status, "5.0x (p)" in page, "4.0x (a)" in page) == (0, True, True)
     assert run_figures("--resume", spgemm=CRASHING)[0] == 0
 
 
@@ -100,7 +98,7 @@ def test_a_time_limit_passes_over_the_long_and_stops_the_stuck(run_figures):
         "plan": printing(row("p", 5)),
     }
     status, page, err = run_figures(*stand_ins, "--minutes", "60", **stand_ins)
-    assert (status, "| p | 5.0x" in page, "| a | 4.0x" in page) == (1, True, False)
+    assert (status, "5.0x (p)" in page, "4.0x (a)" in page) == (1, True, False)
     assert "spgemm: there was no time" in err
     assert "epoch: it was stopped" in err
 
@@ -108,27 +106,20 @@ def test_a_time_limit_passes_over_the_long_and_stops_the_stuck(run_figures):
 def test_a_table_from_another_machine_says_so():
     machines = {"plan": MACHINE, "epoch": MACHINE, "spgemm": MACHINE | {"processor_model": "old"}}
     reports = {name: {"machine": m, "results": [row("a", 2)]} for name, m in machines.items()}
-    assert "`spgemm` was measured on 2 threads of X (old," in tables._BLOCKS["spgemm"](reports)
-    assert "measured on" not in tables._BLOCKS["plan"](reports)
+    table = tables._BLOCKS["operations"](reports)
+    assert "`spgemm` was measured on 2 threads of X (old," in table
+    assert table.count("measured on") == 1
 
 
-@pytest.mark.parametrize(
-    ("goal", "floor", "verdict"),
-    [
-        (3, 2, "Met"),
-        (3, 3, "Goal only"),
-        (5, 2, "Floor only"),
-        (5, 3, "Missed"),
-        (5, None, "Missed"),
-    ],
-)
-def test_a_target_is_judged_on_its_mean_and_its_worst_case(goal, floor, verdict):
-    assert Target("", "", goal, floor, {"a": 2, "b": 8}).verdict == verdict
+def test_every_section_is_on_the_page():
+    page = figures.PAGES[-1].read_text()
+    assert all(f"results/{name}.json" in page for name in sections.SECTIONS)
 
 
-def test_an_error_is_judged_on_its_largest_case():
-    verdicts = [ErrorBound("", "", None, most, {"a": 0, "b": 2}).verdict for most in (2, 1.5)]
-    assert verdicts == ["Met", "Missed"]
+def test_a_summary_tells_cases_apart_by_their_widths():
+    rows = [row("a", 8) | {"width": 64}, row("a", 2) | {"width": 128}]
+    table = tables._BLOCKS["aggregation"]({"sum": {"machine": MACHINE, "results": rows}})
+    assert "| 2 | **4.0x** | 2.0x (a, width 128) | 8.0x (a, width 64) |" in table
 
 
 def test_every_section_asks_for_what_exists(monkeypatch):
