@@ -28,7 +28,7 @@ nb::dict plan_stats(const Graph& graph, const Context& context) {
 
 void bind_graph(nb::module_& module) {
   const nb::call_guard<HeedingSignals> without_gil;
-  nb::class_<Graph>(module, "Graph", nb::is_weak_referenceable())
+  nb::class_<Graph>(module, "Graph")
       .def_static(
           "from_edges",
           [](const Input& edge_index, int64_t num_src, int64_t num_dst, const Context& context) {

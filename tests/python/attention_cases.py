@@ -7,13 +7,12 @@ import torch
 
 import rowfold as rf
 from helpers import randn
+from rowfold.cli.checks.operations import CATALOGUE
 
 FUNCTIONS = ["gat", "gatv2", "dot_attention"]
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 
 _SHARED = ("edge_score", "edge_weight", "return_weights", "dropout")
-# The size of an edge's features before `edge_projection`.
-EDGE_SIZE = 3
 
 
 def all_options(name, dropout=True):
@@ -44,40 +43,14 @@ def arguments(
     name, case, options=(), heads=2, size=3, value_size=None, dtype=torch.float32, fill=randn
 ):
     """The keyword arguments of `rf.<name>`, but for the graph. Logits are of the order of 1."""
-    sources, targets, edges = case.num_src, case.num_dst, case.num_edges
-    value = sources, heads, size if value_size is None else value_size
-    shapes = {
-        "gat": {"src_score": (sources, heads), "dst_score": (targets, heads), "value": value},
-        "gatv2": {
-            "x_src": (sources, heads, size),
-            "x_dst": (targets, heads, size),
-            "att": (heads, size),
-        },
-        "dot_attention": {
-            "query": (targets, heads, size),
-            "key": (sources, heads, size),
-            "value": value,
-        },
-    }[name]
-    shapes |= {key: (edges, heads) for key in ("edge_score", "edge_weight") if key in options}
-    if "edge_feat" in options:
-        shapes["edge_feat"] = (edges, heads) if name == "gat" else (edges, heads, size)
-    if "edge_projection" in options:
-        shapes |= {"edge_feat": (edges, EDGE_SIZE), "edge_projection": (heads, size, EDGE_SIZE)}
-    args = {
-        key: fill(*shape, dtype=dtype, seed=seed)
-        for seed, (key, shape) in enumerate(shapes.items())
-    }
+    sizes = {"H": heads, "D": size, "V": size if value_size is None else value_size}
+    operation = CATALOGUE[name]
+    operation = operation.having(*(each for each in operation.options if each in options), **sizes)
+    shapes = operation.shapes(case.num_src, case.num_dst, case.num_edges).items()
+    args = {key: fill(*shape, dtype=dtype, seed=seed) for seed, (key, shape) in enumerate(shapes)}
     if name == "gatv2":
         args["att"] /= 2 ** (size.bit_length() // 2)
-
-    if "constant" in options:
-        args["scale" if name == "dot_attention" else "negative_slope"] = 0.125
-    if "dropout" in options:
-        args["dropout"] = 0.25
-    if "return_weights" in options:
-        args["return_weights"] = True
-    return args
+    return {**operation.arguments, **args}
 
 
 def attend(name, graph, args):

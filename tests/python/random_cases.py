@@ -1,4 +1,4 @@
-"""Random graphs and calls of each operation, with sizes that crowd round the kernels' limits."""
+"""Random graphs, and calls of the catalogue's operations, with sizes near the kernels' limits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 import rowfold as rf
-from attention_cases import FUNCTIONS, all_options, arguments, attend
 from graph_cases import Case, with_degrees
 from helpers import TORCH_LAYOUTS, integers, randn
+from rowfold._native.calls import STATISTICS
+from rowfold.cli.checks.operations import CATALOGUE
 
 # A vector of each instruction set, panels of 1 to 8 vectors, and feature tiles.
 WIDTHS = [2, 4, 8, 16, 32, 48, 64, 96, 128, 144]
@@ -167,156 +168,107 @@ class Call:
     backward_reads_result: bool = False
 
 
-_SIDES = {"x": "source", "edge_weight": "edge", "edge_feat": "edge", "edge_score": "edge"}
-_SIDES |= dict.fromkeys(["x_src", "src_score", "key", "value"], "source")
-_SIDES |= dict.fromkeys(["x_dst", "dst_score", "query"], "target")
+_SIDES = {"S": "source", "T": "target", "E": "edge"}
 
 
-def _messages(dice, case, dtype, fill, weighted):
-    """Features, and at times a weight for each edge, or for each edge and head."""
-    heads = dice.pick([(), (), (), (2,), (3,)])
-    width = dice.near(dice.widths[:6] if heads else dice.widths)
-    arrays = {"x": dice.values(case.num_src, *heads, width, dtype=dtype, fill=fill)}
-    if weighted and dice.chance(0.3):
-        shape = dice.pick([(), heads])
-        arrays["edge_weight"] = dice.values(case.num_edges, *shape, dtype=dtype, fill=fill)
-    return arrays
+def _sizes(dice, operation):
+    shapes = [shape for shape in operation.arguments.values() if isinstance(shape, tuple)]
+    letters = {letter for shape in shapes for letter in shape}
+    heads = dice.pick([1, 2, 3, 4, 5, 8])
+    widths = dice.widths[:7] if "K" in letters or ("E", "D") in shapes else dice.widths
+    if "H" in letters:
+        widths = [width for width in widths if heads * width <= dice.attention_width][-5:]
+    width = dice.near(widths)
+    # Edge features are added to keys and values alike.
+    is_bound = "edge_feat" in operation.arguments or dice.chance(0.7)
+    values = width if is_bound else dice.near(dice.widths[:4])
+    depths = dice.widths[:4] if ("E", "K") in shapes else dice.widths
+    return {"H": heads, "D": width, "V": values, "K": dice.near(depths)}
 
 
-def _linear_reduction(dice, case):
-    is_square = case.num_src == case.num_dst
-    return "gcn" if is_square and dice.chance(0.5) else dice.pick(["sum", "mean"])
+def draw(dice, case, dtype, name, options=None, **sizes):
+    """A call of the operation with some of these options, by default of all that it has."""
+    operation, is_square = CATALOGUE[name], case.num_src == case.num_dst
+    if "gcn" in name and not is_square:
+        operation = CATALOGUE[name.replace("gcn", "mean")]
+    known = operation.options if options is None else options
+    operation = operation.having(
+        *(o for o in known if dice.chance(0.3) and (is_square or o != "gcn"))
+    )
+    operation = operation.having(**_sizes(dice, operation) | sizes)
+    arguments = dict(operation.arguments)
+    if name == "statistics":
+        arguments["reduce"] = dice.rng.permutation(list(STATISTICS)).tolist()[: 1 + dice.below(4)]
+    operation = replace(operation, arguments=arguments)
 
-
-def sums(dice, case, dtype):
-    reduce = _linear_reduction(dice, case)
-    arrays = _messages(dice, case, dtype, randn, reduce != "gcn")
-    dice.spoil(arrays["x"])
-    return Call(lambda g, **a: rf.aggregate(g, reduce=reduce, **a), arrays, _SIDES)
-
-
-def extrema(dice, case, dtype):
-    reduce, ties = dice.pick(["min", "max"]), dtype != torch.float64 or dice.chance(0.5)
-    arrays = _messages(dice, case, dtype, coarse if ties else randn, True)
-    if ties:
+    reduce, has_softmax = str(arguments.get("reduce")), operation.results == "TE"
+    selects = "min" in reduce or "max" in reduce
+    ties = selects and (name == "statistics" or dtype != torch.float64 or dice.chance(0.5))
+    is_coarse = ties or name in ("var", "statistics") or "edge_feat" in arguments
+    arrays = {
+        key: dice.values(*shape, dtype=dtype, fill=coarse if is_coarse else randn)
+        for key, shape in operation.shapes(case.num_src, case.num_dst, case.num_edges).items()
+    }
+    if has_softmax:
+        arrays = {key: array.mul_(0.5) for key, array in arrays.items()}
+    elif name == "edge_softmax":
+        arrays["score"][dice.order(case.num_edges)[: case.num_edges // 4]] = -torch.inf
+    elif name.removesuffix(" of int8") == reduce != "var" and (ties or not selects):
         dice.spoil(arrays["x"])
+
+    def run(g, **arrays):
+        if has_softmax:
+            torch.manual_seed(0)  # The same dropout mask every time.
+        return operation(g, **arrays)
+
+    results = operation.results[:1] if has_softmax and "return_weights" not in arguments else None
     return Call(
-        lambda g, **a: rf.aggregate(g, reduce=reduce, **a), arrays, _SIDES, follows_edge_order=ties
+        run,
+        arrays,
+        {key: _SIDES[arguments[key][0]] for key in arrays if arguments[key][0] in _SIDES},
+        tuple(_SIDES[letter] for letter in results or operation.results),
+        has_gradients="int8" not in name,
+        follows_edge_order=ties or "dropout" in arguments,
+        rounds_midway="linear" in name or (name == "dot_attention" and "edge_feat" in arguments),
+        backward_reads_result=has_softmax or name in ("var", "statistics", "edge_softmax"),
     )
 
 
-def statistics(dice, case, dtype):
-    names = dice.rng.permutation(["sum", "mean", "min", "max", "var", "std"]).tolist()
-    names = names[: 1 + dice.below(4)]
-    return Call(
-        lambda g, **a: rf.aggregate(g, reduce=names, **a),
-        _messages(dice, case, dtype, coarse, True),
-        _SIDES,
-        follows_edge_order="min" in names or "max" in names,
-        backward_reads_result=True,
-    )
+def _any_of(label, *names):
+    def operation(dice, case, dtype):
+        return draw(dice, case, dtype, dice.pick(names))
+
+    operation.__name__, operation.names = label, names
+    return operation
 
 
-def quantized(dice, case, dtype):
-    reduce = dice.pick([_linear_reduction(dice, case), dice.pick(["sum", "min", "max"])])
-    arrays = _messages(dice, case, dtype, randn, reduce != "gcn")
-    dice.spoil(arrays["x"])
-
-    def run(g, x, edge_weight=None):
-        rows = rf.quantize(x)
-        return rf.aggregate(g, rows, reduce, edge_weight), rows.values, rows.scales
-
-    return Call(run, arrays, _SIDES, ("target", "source", "source"), has_gradients=False)
-
-
-def linear(dice, case, dtype, widens=False):
-    reduce = _linear_reduction(dice, case)
-    depth, columns = dice.near(dice.widths[:7]), dice.near(dice.widths)
-    if widens:
-        depth, columns = sorted([depth, columns])
-    bias = dice.pick([None, (columns,), (case.num_dst, columns)])
-    shapes = {"x": (case.num_src, depth), "weight": (depth, columns), "bias": bias}
-    if reduce != "gcn" and dice.chance(0.3):
-        shapes["edge_weight"] = (case.num_edges,)
-    return Call(
-        lambda g, **a: rf.aggregate_linear(g, reduce=reduce, **a),
-        {name: dice.values(*shape, dtype=dtype) for name, shape in shapes.items() if shape},
-        _SIDES | ({"bias": "target"} if bias and len(bias) == 2 else {}),
-        rounds_midway=True,
-    )
+sums = _any_of("sums", "sum", "mean", "gcn")
+extrema = _any_of("extrema", "min", "max")
+quantized = _any_of("quantized", *(name for name in CATALOGUE if "int8" in name))
+linear = _any_of("linear", *(name for name in CATALOGUE if "linear" in name))
 
 
 def linear_in_one_kernel(dice, case, dtype):
-    return linear(dice, case, dtype, widens=True)
+    depth, columns = sorted([dice.near(dice.widths[:7]), dice.near(dice.widths)])
+    name = dice.pick(linear.names)
+    options = [option for option in CATALOGUE[name].options if option != "narrowing"]
+    return draw(dice, case, dtype, name, options, K=depth, D=columns)
 
 
-def relu_sums(dice, case, dtype):
-    width, size = dice.near(dice.widths[:7]), dice.near(dice.widths[:4])
-    shapes = {"x": (case.num_src, width), "edge_feat": (case.num_edges, width)}
-    if dice.chance(0.5):
-        shapes |= {"edge_feat": (case.num_edges, size), "edge_projection": (width, size)}
-    arrays = {name: dice.values(*shape, dtype=dtype, fill=coarse) for name, shape in shapes.items()}
-    return Call(rf.aggregate_relu, arrays, _SIDES)
+def _in_fours(name):
+    def operation(dice, case, dtype):
+        """Heads go four at a time, and one or two wide ones are split."""
+        heads = dice.pick([1, 2, 4, 8])
+        size = (64 + 4 * dice.below(17)) // heads if heads < 4 else dice.near(dice.widths[:4])
+        return draw(dice, case, dtype, name, ("constant", "dropout"), H=heads, D=size, V=size)
 
-
-def edge_dots(dice, case, dtype):
-    shape = *dice.pick([(), (1,), (3,)]), dice.near(dice.widths[:7])
-    rows = {"x_src": case.num_src, "x_dst": case.num_dst}
-    arrays = {name: dice.values(count, *shape, dtype=dtype) for name, count in rows.items()}
-    return Call(rf.edge_dot, arrays, _SIDES, ("edge",))
-
-
-def softmaxes(dice, case, dtype):
-    score = dice.values(case.num_edges, *dice.pick([(), (1,), (4,), (5,)]), dtype=dtype)
-    score[dice.order(case.num_edges)[: case.num_edges // 4]] = -torch.inf
-    return Call(
-        rf.edge_softmax, {"score": score}, {"score": "edge"}, ("edge",), backward_reads_result=True
-    )
-
-
-def _attention(name, in_fours=False):
-    def draw(dice, case, dtype):
-        # Without arrays for the edges, heads go four at a time, and one or two wide ones are split.
-        heads = dice.pick([1, 2, 4, 8] if in_fours else [1, 2, 3, 4, 8])
-        size = dice.near(
-            [width for width in dice.widths if heads * width <= dice.attention_width][-5:]
-        )
-        if in_fours and heads < 4:
-            size = (64 + 4 * dice.below(17)) // heads
-        known = ("constant", "dropout") if in_fours else dice.pick(all_options(name))
-        options = [option for option in known if dice.chance(0.3)]
-        is_bound = in_fours or name == "gatv2" or {"edge_feat", "edge_projection"} & set(options)
-        value_size = dice.near(dice.widths[:4]) if not is_bound and dice.chance(0.3) else None
-        given = arguments(name, case, options, heads, size, value_size, dtype)
-        fill = coarse if "edge_feat" in given else randn  # Two terms round to the right sign.
-        arrays = {
-            key: dice.strided(fill(*value.shape, dtype=dtype, seed=dice.below(1 << 30)) / 2)
-            for key, value in given.items()
-            if isinstance(value, torch.Tensor)
-        }
-        return Call(
-            lambda g, **a: attend(name, g, given | a),
-            arrays,
-            _SIDES,
-            ("target", "edge") if "return_weights" in options else ("target",),
-            follows_edge_order="dropout" in options,
-            rounds_midway=name == "dot_attention" and "edge_feat" in given,
-            backward_reads_result=True,
-        )
-
-    draw.__name__ = f"{name}_in_fours" if in_fours else name
-    return draw
+    operation.__name__ = f"{name}_in_fours"
+    return operation
 
 
 GRAPHS = [tiny, short_rows, long_rows, hubs]
 # Those whose kernels treat a dense graph differently.
 SHARING_OPERATIONS = [sums, extrema, quantized, linear]
-OPERATIONS = [
-    *SHARING_OPERATIONS,
-    statistics,
-    relu_sums,
-    edge_dots,
-    softmaxes,
-    *map(_attention, FUNCTIONS),
-]
-FLOAT32_OPERATIONS = [linear_in_one_kernel, *(_attention(f, in_fours=True) for f in FUNCTIONS)]
+_GROUPED = {name for operation in SHARING_OPERATIONS for name in operation.names}
+OPERATIONS = [*SHARING_OPERATIONS, *(_any_of(n, n) for n in CATALOGUE if n not in _GROUPED)]
+FLOAT32_OPERATIONS = [linear_in_one_kernel, *map(_in_fours, ("gat", "gatv2", "dot_attention"))]

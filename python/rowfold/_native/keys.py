@@ -1,4 +1,4 @@
-"""Keys: how a plan passes through interfaces that take only arrays, such as torch's operators.
+"""Keys: how a plan passes through interfaces that take only arrays, as torch's and MindSpore's do.
 
 A key is an int64 array of one element. Its value finds the plan, and its memory keeps the plan
 alive, so a plan lives exactly as long as something can still ask for it.
@@ -6,20 +6,17 @@ alive, so a plan lives exactly as long as something can still ask for it.
 
 import itertools
 import os
-import weakref
-from functools import partial
 
 import numpy as np
 import numpy.typing as npt
 
+from rowfold import _core
 from rowfold._native.arrays import Array, Arrays
 from rowfold._native.plans import Plan
 
 # A variant is a set of these bits. The two commute, so their order does not matter.
 SELF_LOOPS = 1
 REVERSED = 2
-
-_plans: dict[int, weakref.ref[Plan]] = {}
 
 
 def _restart_numbers() -> None:
@@ -35,30 +32,31 @@ if hasattr(os, "register_at_fork"):
 
 
 class _KeyMemory(bytearray):
-    __slots__ = ("plan",)
-    plan: Plan | None
+    __slots__ = ("hold",)
+    hold: _core.Hold
 
 
 def register(plan: Plan) -> npt.NDArray[np.int64]:
     """The first key to `plan`."""
     number = next(_numbers)
-    # The callback's argument becomes pop's default.
-    _plans[number] = weakref.ref(plan, partial(_plans.pop, number))
-    return make(number)
+    return _key(number, _core.add_graph(number, plan))
 
 
 def make(number: int) -> npt.NDArray[np.int64]:
     """A new key to a registered plan that is still alive."""
+    return _key(number, _core.hold_graph(number))
+
+
+def _key(number: int, hold: _core.Hold) -> npt.NDArray[np.int64]:
     memory = _KeyMemory(8)
-    memory.plan = _plans[number]()
+    memory.hold = hold
     key = np.frombuffer(memory, np.int64)
     key[0] = number
     return key
 
 
 def find(key: Array) -> Plan:
-    reference = _plans.get(key.item())
-    plan = None if reference is None else reference()
+    plan = _core.find_graph(key.item())
     if plan is None:
         raise RuntimeError(
             "this graph's plan no longer exists. A program exported with a rowfold.Graph works "

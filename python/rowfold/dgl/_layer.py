@@ -58,7 +58,7 @@ def fused(method: Forward) -> Forward:
 
 def _stock_forward(layer: Layer, *args: Any, **kwargs: Any) -> Any:
     """What DGL's class of the same name computes with this layer's parameters and options."""
-    ours = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("rowfold.dgl."))
+    ours = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("rowfold.dgl"))
     twin: Any = object.__new__(getattr(import_module("dgl.nn.pytorch"), ours.__name__))
     twin.__dict__ = layer.__dict__
     return twin.forward(*args, **kwargs)

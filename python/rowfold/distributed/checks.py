@@ -34,7 +34,7 @@ _PER_NODE = frozenset(
     )
 )
 _SEARCHING_LAYERS = frozenset(("DynamicEdgeConv", "GravNetConv"))
-_POOLS = (f"{_PYG}nn.pool", f"{_PYG}nn.glob", f"{_PYG}utils._to_dense_batch", "rowfold.nn.pool")
+_POOLS = (f"{_PYG}nn.pool", f"{_PYG}nn.glob", f"{_PYG}utils._to_dense_batch")
 _POOL_NAMES = frozenset(f"global_{kind}_pool" for kind in ("add", "mean", "max", "sort"))
 _MOST_ITEMS = 64  # A longer list holds data, and is searched in every call.
 _LIBRARIES = frozenset(("torch", "torch_geometric", "rowfold", "numpy", *sys.stdlib_module_names))
@@ -177,14 +177,14 @@ def _pool_among(pending: list[Any], owner: type) -> str | None:
             continue
         seen.add(function)
         function = inspect.unwrap(function)
-        origin = function.__module__ or ""
-        if origin.startswith(_POOLS):
-            return str(function.__name__)
+        origin, name = function.__module__ or "", function.__name__
+        if origin.startswith(_POOLS) or (origin == "rowfold.nn" and name in _POOL_NAMES):
+            return str(name)
         if origin.partition(".")[0] in _LIBRARIES or not hasattr(function, "__code__"):
             continue
         names = list(_names_in(function.__code__))
-        if name := next((name for name in names if name in _POOL_NAMES), None):
-            return name
+        if pool := next((name for name in names if name in _POOL_NAMES), None):
+            return pool
         used = [function.__globals__.get(name) for name in names]
         used += inspect.getclosurevars(function).nonlocals.values() if function.__closure__ else ()
         used += [vars(m).get(name) for m in used if isinstance(m, ModuleType) for name in names]

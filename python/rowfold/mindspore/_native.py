@@ -9,6 +9,7 @@ import mindspore as ms  # type: ignore[import-not-found]
 import numpy as np
 from mindspore.nn import cell  # type: ignore[import-not-found]
 
+from rowfold._native import keys
 from rowfold._native.mindspore import LIBRARY, native
 from rowfold.graph import Graph, check_graph
 
@@ -27,11 +28,13 @@ def graph_tensor(g: Graph) -> Tensor:
     It shares `g`'s plan and keeps it alive. It means nothing to another process.
     """
     check_graph(g)
-    key = native.add_graph(g._plan())
+    if g._plan().cuda_index is not None:
+        raise ValueError("g must be on the CPU, got a graph on a GPU")
+    key = keys.register(g._plan())
     # An operator's output shape can depend only on its inputs' shapes, so the length counts too.
     memory = np.zeros(_KEY_BYTES + g.num_dst, np.uint8)
-    memory[:_KEY_BYTES].view(np.int64)[0] = key
-    weakref.finalize(memory, native.remove_graph, key)
+    memory[:_KEY_BYTES].view(np.int64)[:] = key
+    weakref.finalize(memory, id, key)  # The tensor keeps the key, and so the plan.
     return ms.Tensor.from_numpy(memory)
 
 

@@ -4,11 +4,15 @@
 #include <cstring>
 #include <mutex>
 
-#include "bindings/mindspore/graphs.h"
+#include "bindings/keys.h"
 #include "core/check.h"
 
 namespace rowfold::mindspore {
 namespace {
+
+struct UnknownGraph : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 std::mutex message_mutex;
 // Not a string, so that reporting a lack of memory needs none.
@@ -65,7 +69,10 @@ Graph Arguments::graph() {
                     std::string(dtype) + " and " + shape_text(bytes));
   }
   std::memcpy(&key, bytes.data, sizeof key);
-  return find_graph(key);
+  if (const std::optional<Graph> graph = bindings::find_graph(key)) return *graph;
+  throw UnknownGraph(
+      "graph names no plan. It must come from rowfold.mindspore.graph_tensor in this process, and "
+      "a copy of it works only while the original lives");
 }
 
 ArrayView Arguments::array(const char* name) {

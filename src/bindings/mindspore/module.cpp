@@ -5,7 +5,6 @@
 #include "ascend/kernels/layout.h"
 #include "ascend/plan.h"
 #include "bindings/mindspore/call.h"
-#include "bindings/mindspore/graphs.h"
 
 namespace rowfold::mindspore {
 namespace {
@@ -26,8 +25,6 @@ nanobind::tuple matrices_of(const ascend::Plan& plan) {
 
 NB_MODULE(_mindspore, module) {  // NOLINT
   using namespace rowfold;
-  module.def("add_graph", mindspore::add_graph);
-  module.def("remove_graph", mindspore::remove_graph);
   module.def("last_error", mindspore::last_error);
   module.def("plan_spmm", [](const Graph& graph, Reduce reduce, bool transposed, int64_t cores) {
     return mindspore::matrices_of([&] {

@@ -125,7 +125,7 @@ def test_verbose_names_an_operation_before_it_runs(monkeypatch, capsys, only):
 
 
 def test_a_result_of_another_dtype_fails(monkeypatch, capsys):
-    def run(graph, x):
+    def run(graph, x, reduce):
         return x.detach() if rf.get_backend() == "reference" else x.detach().double()
 
     monkeypatch.setattr(operations, "OPERATIONS", [replace(operations.OPERATIONS[0], run=run)])

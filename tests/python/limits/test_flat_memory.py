@@ -13,7 +13,7 @@ import torch_geometric.nn as pyg
 import rowfold as rf
 import rowfold.dgl
 from helpers import randn
-from rowfold._native import keys
+from rowfold._torch import plan_cache
 from rowfold.embedding import EmbeddingBag
 
 STEPS = 10_000 if os.environ.get("ROWFOLD_SLOW_TESTS") else 150
@@ -101,13 +101,19 @@ def test_a_leak_of_one_plan_a_step_would_show():
 def test_empty_cache_drops_every_layers_plans():
     edges, x = torch.tensor([[0, 1, 2], [1, 2, 0]]), randn(3, 4)
     graph = rf.Graph(edges)
-    gc.collect()
     rf.empty_cache()
-    before = set(keys._plans)
     with torch.no_grad():
         for _ in range(2):
             rf.nn.GCNConv(4, 4)(x, edges)
             rowfold.dgl.ops.u_add_v(graph, x, x)
-            assert len(set(keys._plans) - before) > 1
+            assert plan_cache.size() == 2
             rf.empty_cache()
-            assert set(keys._plans) <= before
+            assert plan_cache.size() == 0
+
+
+def test_dgls_graphs_count_towards_the_cap():
+    edges, x = torch.tensor([[0, 1, 2], [1, 2, 0]]), randn(3, 4)
+    graphs = [rf.Graph(edges) for _ in range(plan_cache.MAX_PLANS + 10)]
+    for graph in graphs:
+        rowfold.dgl.ops.u_add_v(graph, x, x)
+    assert plan_cache.size() == plan_cache.MAX_PLANS

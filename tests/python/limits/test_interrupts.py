@@ -71,7 +71,7 @@ def names(folder):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_reorder_in_a_native_call_keeps_the_old_output(folder, number):
     (folder / "out.npz").write_text("old")
-    setup = "import rowfold.ops.ordering; rowfold.ordering.find_order = stuck"
+    setup = "import rowfold.ops.ordering; rowfold.ops.ordering.find_order = stuck"
     interrupt(folder, "reorder graph.npz out.npz", setup, number=number)
     assert names(folder) == ["graph.npz", "out.npz"]
     assert (folder / "out.npz").read_text() == "old"
@@ -120,7 +120,7 @@ def test_a_child_removes_the_file_that_it_was_writing(folder):
     )
     setup = """
 import job, rowfold._system.process as process, rowfold.cli.app
-process._stopping.GRACE_SECONDS = 30  # The machine may be busy.
+process.stopping.GRACE_SECONDS = 30  # The machine may be busy.
 rowfold.cli.app.run = lambda arguments: process.run_in_fresh_process(job.save)
 """
     interrupt(folder, "", setup, is_ready=lambda _: any(folder.glob(".*.tmp")))

@@ -20,7 +20,7 @@ from rowfold import _core
 from rowfold._native.torch_arrays import TORCH
 from rowfold.cli.checks import inputs
 from rowfold.cli.checks.embedding import EMBEDDING_OPERATIONS
-from rowfold.cli.checks.operations import OPERATIONS
+from rowfold.cli.checks.operations import CATALOGUE, OPERATIONS
 from rowfold.embedding import (
     ComputeDevice,
     Embedding,
@@ -71,12 +71,12 @@ def forward_and_backward(function, arguments, lay_out):
 @pytest.mark.parametrize("operation", GRAPH_OPERATIONS, ids=lambda operation: operation.name)
 def test_rows_that_lie_past_2_to_the_32(operation):
     edges = inputs.edge_index(repeats=True)
-    sizes = {"N": inputs.NODES, "E": edges.shape[1]}
+    shapes = operation.shapes(inputs.NODES, inputs.NODES, edges.shape[1])
     arguments = {
-        name: inputs.values([sizes.get(n, n) for n in shape], torch.float32, "cpu", seed)
-        for seed, (name, shape) in enumerate(operation.inputs.items())
+        name: inputs.values(shape, torch.float32, "cpu", seed)
+        for seed, (name, shape) in enumerate(shapes.items())
     }
-    run = partial(forward_and_backward, partial(operation.run, rf.Graph(edges, inputs.NODES)))
+    run = partial(forward_and_backward, partial(operation, rf.Graph(edges, inputs.NODES)))
     far = {name: strided(tensor) for name, tensor in arguments.items()}
     expected = run(arguments, torch.clone)
     for backend in ("reference", rf.get_backend()):
@@ -150,47 +150,35 @@ def test_a_table_that_begins_past_2_to_the_32(backend, lazy_tables):
 
 
 HEADS, SIZE = 4, 128
-ROW = (HEADS, SIZE)
-# The function, and the end of the edges that each argument belongs to.
-DENSE = {
-    "sum": (rf.aggregate, {"src": [ROW]}),
-    "max": (partial(rf.aggregate, reduce="max"), {"src": [ROW]}),
-    "gat": (lambda g, v, s, d: rf.gat(g, s, d, v), {"src": [ROW, (HEADS,)], "dst": [(HEADS,)]}),
-    "gatv2": (
-        lambda g, s, d: rf.gatv2(g, s, d, randn(*ROW, dtype=s.dtype) / 16),
-        {"src": [ROW], "dst": [ROW]},
-    ),
-    "dot": (lambda g, k, v, q: rf.dot_attention(g, q, k, v), {"src": [ROW, ROW], "dst": [ROW]}),
-    "edge_dot": (rf.edge_dot, {"src": [ROW], "dst": [ROW]}),
-}
 
 
 @slow
-@pytest.mark.parametrize("large", ["src", "dst"])
-@pytest.mark.parametrize("name", DENSE)
+@pytest.mark.parametrize("large", "ST")
+@pytest.mark.parametrize("name", ["sum", "max", "gat", "gatv2", "dot_attention", "edge_dot"])
 def test_results_of_over_2_to_the_31_elements(name, large):
-    function, shapes = DENSE[name]
+    has_heads = name not in ("sum", "max")
+    operation = CATALOGUE[name].having(H=HEADS, D=SIZE if has_heads else HEADS * SIZE, V=SIZE)
     edges = torch.randint(6, (2, 40), generator=torch.Generator().manual_seed(0))
 
     def run(rows):
-        sizes = {"src": 6, "dst": 6, large: rows}
+        sizes = {"S": 6, "T": 6, large: rows}
 
-        def spread(end, values):
-            whole = untouched((sizes[end], *values.shape[1:]), values.dtype)
-            return whole.index_copy_(0, far_rows(sizes[end]), values)
+        def spread(side, shape, seed):
+            values = randn(*shape, dtype=torch.float16, seed=seed)
+            if side not in sizes:
+                return values
+            whole = untouched((sizes[side], *shape[1:]), values.dtype)
+            return whole.index_copy_(0, far_rows(sizes[side]), values)
 
-        ends = [(end, shape) for end, some in shapes.items() for shape in some]
-        leaves = [
-            spread(end, randn(6, *shape, dtype=torch.float16, seed=seed)).requires_grad_()
-            for seed, (end, shape) in enumerate(ends)
-        ]
+        leaves = {
+            key: spread(operation.arguments[key][0], shape, seed).requires_grad_()
+            for seed, (key, shape) in enumerate(operation.shapes(6, 6, 40).items())
+        }
         ids = torch.stack([far_rows(n)[row] for n, row in zip(sizes.values(), edges, strict=True)])
-        out = function(rf.Graph(ids, tuple(sizes.values())), *leaves)
-        if name == "edge_dot":
-            seed = torch.ones_like(out)
-        else:
-            seed = spread("dst", randn(6, *ROW, dtype=torch.float16))
-        results = [out, *torch.autograd.grad(out, leaves, seed)]
+        out = operation(rf.Graph(ids, tuple(sizes.values())), **leaves)
+        side = operation.results[0]
+        seed = spread(side, (40 if side == "E" else 6, *out.shape[1:]), 0)
+        results = [out, *torch.autograd.grad(out, list(leaves.values()), seed)]
         return [result.detach()[far_rows(len(result))] for result in results]
 
     rf.empty_cache()

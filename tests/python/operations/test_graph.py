@@ -3,7 +3,6 @@
 import copy
 import gc
 import pickle
-import weakref
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from scipy import sparse
 import rowfold as rf
 from graph_cases import CASES, MIXED, SMALL, every_case, parse, power_law
 from helpers import assert_close, assert_equal, integers, randn, with_gradients
-from rowfold._native import keys
 
 
 def assert_is(graph, edge_index, num_src, num_dst):
@@ -140,11 +138,10 @@ def test_the_transpose_is_built_once_and_only_when_needed():
 
 def test_a_plan_dies_with_its_last_user():
     graph = SMALL.graph()
-    plan, key = weakref.ref(keys.find(graph._key)), torch.tensor(graph._key)
+    key = torch.tensor(graph._key)  # A copy, which keeps nothing alive.
     out = rf.aggregate(graph.reversed(), randn(4, 2).requires_grad_())
     del graph
-    assert plan() is not None
+    assert torch.equal(torch.ops.rowfold.edges(key, 0, torch.device("cpu")), SMALL.edge_index)
     del out
-    assert plan() is None
     with pytest.raises(RuntimeError, match="plan no longer exists"):
         torch.ops.rowfold.edges(key, 0, torch.device("cpu"))

@@ -116,11 +116,11 @@ def _many_tables(
 
 def _operations() -> Iterator[Operation]:
     def one(name: str, width: int, scaled: bool = False, **options: Any) -> Operation:
-        shapes: dict[str, Shape] = {"weight": ("N", width)}
+        shapes: dict[str, Shape] = {"weight": ("S", width)}
         return operation(name, partial(_one_table, **options), shapes, scaled)
 
     def many(name: str, width: int = _ODD, scaled: bool = False, **options: Any) -> Operation:
-        shapes: dict[str, Shape] = {"first": ("N", _EVEN), "second": ("N", width)}
+        shapes: dict[str, Shape] = {"first": ("S", _EVEN), "second": ("S", width)}
         return operation(f"many tables, {name}", partial(_many_tables, **options), shapes, scaled)
 
     def operation(name: str, run: Any, shapes: dict[str, Shape], scaled: bool) -> Operation:

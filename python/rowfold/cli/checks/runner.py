@@ -48,14 +48,13 @@ def compute(operation: Operation, dtype: str, target: Target, repeats: bool) -> 
         return inputs.values(shape, DTYPES[dtype], target.device, seed)
 
     edge_index = inputs.edge_index(repeats).to(target.device)
-    sizes = {"N": inputs.NODES, "E": edge_index.shape[1]}
+    shapes = operation.shapes(inputs.NODES, inputs.NODES, edge_index.shape[1]).items()
     leaves = {
-        name: values([sizes[n] if isinstance(n, str) else n for n in shape], seed).requires_grad_()
-        for seed, (name, shape) in enumerate(operation.inputs.items())
+        name: values(shape, seed).requires_grad_() for seed, (name, shape) in enumerate(shapes)
     }
     with target.selected():
         with inputs.FixedDropout():
-            result = operation.run(Graph(edge_index, inputs.NODES), **leaves)
+            result = operation(Graph(edge_index, inputs.NODES), **leaves)
         results = result if isinstance(result, dict) else _with_gradients(result, leaves)
     return {name: tensor.detach().cpu() for name, tensor in results.items()}
 
