@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 ENVIRONMENTS = ("main", "dgl", "mindspore", "torchrec", "c")
 
 _BLOCK = re.compile(r"^(?:<!-- example: ([^\n]*) -->\n)?```(\w*)\n(.*?)^```$", re.M | re.S)
