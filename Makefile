@@ -1,4 +1,5 @@
 # make demo     install into a virtual environment, and train a GCN beside stock PyG
+# make check    the quick linters and the core tests: about two minutes, after the first build
 # make test     the Python tests, then the C++ tests (under ASan and UBSan with SANITIZE=1)
 # make test-emulated   the CUDA and Ascend back ends' tests, on the CPU, under ASan and UBSan
 # make test-threads    the C++ tests under ThreadSanitizer, with every loop on several threads
@@ -49,13 +50,19 @@ SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find include src python -name __pycache__ -prune -o -print)
 CXX_FILES = $(wildcard $(shell git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp' '*.cuh' '*.cu'))
 
-.PHONY: demo test test-python test-cpp test-emulated test-threads test-install test-arm
+.PHONY: demo check test test-python test-cpp test-emulated test-threads test-install test-arm
 .PHONY: test-wheel test-packages test-interop test-fbgemm test-dgl test-mindspore test-oldest
-.PHONY: test-newest test-sparse fuzz cuda cuda-wheel lint format clean
+.PHONY: test-newest test-sparse fuzz cuda cuda-wheel lint lint-style lint-types format clean
 .NOTPARALLEL:
 
 demo: $(INSTALLED)
 	$(BIN)/rowfold train --compare
+
+# Left out are the tests that compile models, start other processes or measure.
+CORE_TESTS := operations tables layers test_properties.py test_layering.py test_interface.py
+check: lint-types $(VENV)/.has-test
+	$(PYTEST) -q -r fE $(addprefix tests/python/,$(CORE_TESTS)) \
+		-k "not (tool_chain or distributed or compil or differential or loads_on_first_use)"
 
 test: test-python test-cpp
 
@@ -109,11 +116,16 @@ cuda: $(VENV)/.has-build
 cuda-wheel: $(VENV)/.has-build
 	ROWFOLD_CUDA=ON $(BIN)/pip wheel --no-build-isolation --no-deps -C build-dir=build/wheel -w dist .
 
-lint: $(INSTALLED) $(VENV)/.has-lint
+# In order of cost: the first needs nothing to be built.
+lint-style: $(VENV)/.has-lint
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+
+lint-types: lint-style $(INSTALLED)
 	$(BIN)/mypy
+
+lint: lint-types
 	$(CONFIGURE) -B $(BUILD) -DROWFOLD_EMULATED=ON
 	@printf '%s\n' $(filter %.cpp %.cu,$(CXX_FILES)) | grep -oFf - $(BUILD)/compile_commands.json \
 		| sort -u | xargs -t -n 4 -P $(JOBS) $(BIN)/clang-tidy --quiet -p $(BUILD)

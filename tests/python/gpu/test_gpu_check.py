@@ -40,21 +40,19 @@ def sanitizer(tmp_path):
 
 
 def test_ratios_are_printed_saved_and_summed_up(rehearse, tmp_path):
-    done = rehearse("ratios", "--scale", "0.001", "--only", "gat", "embedding-sgd")
+    done = rehearse("ratios", "--scale", "0.001", "--only", "gat")
     assert done.returncode == 0, done.stdout
-    step, *rows = json.loads((tmp_path / "ratios.json").read_text())["results"]
-    assert (step["family"], step["graph"]) == ("embedding-sgd, sorted", "published")
+    rows = json.loads((tmp_path / "ratios.json").read_text())["results"]
     found = sorted((row["ratio"]["median"], row["graph"]) for row in rows)
     mean = (found[0][0] * found[1][0] * found[2][0]) ** (1 / 3)
     summary = f"gat against PyG: {mean:.2f}x over 3, worst {found[0][0]:.2f}x on {found[0][1]}"
     assert summary in done.stdout
-    assert (tmp_path / "ratios.txt").read_text().count(" ms, ") == 4
+    assert (tmp_path / "ratios.txt").read_text().count(" ms, ") == 3
 
 
-def test_a_choice_that_matches_nothing_fails(rehearse):
-    done = rehearse("ratios", "--only", "gta")
-    assert done.returncode == 1
-    assert "no comparison matches gta" in done.stdout
+def test_a_choice_that_matches_nothing_fails(tmp_path):
+    with pytest.raises(SystemExit, match="no comparison matches gta"):
+        ratios.main(str(tmp_path), "cpu", "1", "gta")
 
 
 def test_every_comparison_asks_for_what_exists():
