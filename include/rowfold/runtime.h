@@ -21,6 +21,8 @@ struct Context {
   void* stream = nullptr;  ///< The cudaStream_t on which a CUDA graph's work is queued.
   /// If false, kernels may be chosen by timing them, and need not give the same bits twice.
   bool deterministic = true;
+  /// On a GPU: host memory that the device can reach. While it is not 0, results are NaN.
+  int* stale_flag = nullptr;
 };
 
 /// The CPU back ends that this build and this processor can run, slowest first:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy.typing as npt
 
 # Arrays come as `object`: NumPy arrays or DLPack capsules, or None where they are optional.
-# A context is a thread count, or on a GPU `(DeviceMemory, stream, deterministic)`.
+# A context is a thread count, or on a GPU `(DeviceMemory, stream, deterministic, flag)`.
 
 class Reduce(enum.Enum):
     sum = 0
@@ -68,6 +68,7 @@ def find_graph(number: int, /) -> Graph | None: ...
 LIGHT_DEGREE: int
 GPU_LIGHT_DEGREE: int
 MEDIUM_DEGREE: int
+FINGERPRINT_COLUMNS: int
 MAX_TABLE_ROWS: int
 MAX_TABLE_DIM: int
 
@@ -98,6 +99,7 @@ def device_memory(
     index: int, allocate: Callable[[int], int], release: Callable[[int], object], /
 ) -> DeviceMemory: ...
 def register_cuda_backend(address: int, /) -> tuple[int, str]: ...
+def fingerprint(indices: object, words: int, compares: bool, context: object, /) -> None: ...
 def prefer_cuda_path(path: CudaPath, /) -> CudaPath: ...
 def cuda_path_runs(path: CudaPath, /) -> int: ...
 def empty_numpy(shape: Sequence[int], dtype: str, /) -> npt.NDArray[Any]: ...

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
+#include "bindings/arrays.h"
 #include "core/cuda_backend.h"
 
 namespace rowfold::bindings {
@@ -36,11 +37,12 @@ void DeviceMemory::deallocate(void* data, size_t /*bytes*/) noexcept {
 
 bool read_context(nb::handle source, Context& context) noexcept {
   if (nb::try_cast(source, context.threads)) return true;
-  std::tuple<DeviceMemory*, uintptr_t, bool> parts;
+  std::tuple<DeviceMemory*, uintptr_t, bool, uintptr_t> parts;
   if (!nb::try_cast(source, parts) || std::get<0>(parts) == nullptr) return false;
   context.allocator = std::get<0>(parts);
   context.stream = pointer_at<void>(std::get<1>(parts));
   context.deterministic = std::get<2>(parts);
+  context.stale_flag = pointer_at<int>(std::get<3>(parts));
   return true;
 }
 
@@ -66,6 +68,12 @@ void bind_cuda(nb::module_& module) {
     register_cuda_backend(backend);
     return std::tuple(backend.toolkit_version, std::string_view(backend.architectures));
   });
+  module.attr("FINGERPRINT_COLUMNS") = kFingerprintColumns;
+  module.def("fingerprint",
+             [](const Input& indices, uintptr_t words, bool compares, const Context& context) {
+               cuda_backend().fingerprint(view("indices", indices), pointer_at<uint64_t>(words),
+                                          compares, context);
+             });
   module.def("prefer_cuda_path",
              [](CudaPath path) { return cuda_backend().paths->preferred.exchange(path); });
   module.def("cuda_path_runs", [](CudaPath path) {

@@ -1,4 +1,5 @@
-// A Context crosses the binding as a thread count, or on a GPU as (memory, stream, deterministic).
+// A Context crosses the binding as a thread count, or on a GPU as a tuple of its
+// memory, stream, determinism and the address of its flag.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -11,7 +11,7 @@
 namespace rowfold {
 
 /// Raise it when anything that crosses this boundary changes.
-inline constexpr int kCudaBackendVersion = 5;
+inline constexpr int kCudaBackendVersion = 6;
 
 /// The ways in which a sum, an attention or a table's update can run.
 enum class CudaPath : uint8_t {
@@ -32,6 +32,9 @@ struct CudaPaths {
   void count(CudaPath path) { ++runs[static_cast<size_t>(path)]; }
 };
 
+/// A fingerprint has a word for each stretch of this many columns.
+inline constexpr int64_t kFingerprintColumns = 512;
+
 struct CudaBackend {
   int version;
   int toolkit_version;  ///< 1000 * major + 10 * minor.
@@ -39,6 +42,9 @@ struct CudaBackend {
   Planner planner;
   Kernels kernels;
   CudaPaths* paths;
+  /// Writes the fingerprint of indices in one or two dimensions. If it `compares` instead, a
+  /// difference sets the context's `stale_flag`. It never waits.
+  void (*fingerprint)(const ArrayView& indices, uint64_t* words, bool compares, const Context&);
 };
 
 void register_cuda_backend(const CudaBackend& backend);

@@ -5,6 +5,36 @@
 namespace rowfold::cuda {
 namespace {
 
+// Each forward pass's results: see staleness.cu.
+void spoil(const AggregateProblem& p, const Context& context) {
+  spoil_if_stale(p.out, p.plan.num_rows, p.heads * p.head_size, p.dtype, context);
+}
+void spoil(const QuantizedProblem& p, const Context& context) {
+  spoil_if_stale(p.out, p.plan.num_rows, p.heads * p.head_size, DType::kFloat32, context);
+}
+void spoil(const StatisticsProblem& p, const Context& context) {
+  for (const Rows out : {p.sum, p.average, p.smallest, p.largest, p.variance, p.deviation}) {
+    spoil_if_stale(out, p.plan.num_rows, p.heads * p.head_size, p.dtype, context);
+  }
+}
+void spoil(const ReluProblem& p, const Context& context) {
+  spoil_if_stale(p.out, p.plan.num_rows, p.width, p.dtype, context);
+}
+void spoil(const EdgeDotProblem& p, const Context& context) {
+  spoil_if_stale({p.out}, 1, p.plan.num_edges * p.heads, accumulator_of(p.dtype), context);
+}
+void spoil(const AttentionProblem& p, const Context& context) {
+  spoil_if_stale(p.out.out, p.plan.num_rows, p.heads * p.value_size, p.dtype, context);
+  spoil_if_stale(p.out.weights, p.plan.num_edges, p.heads, accumulator_of(p.dtype), context);
+}
+
+template <auto kFunction, class Problem>
+void then_spoil(const Problem& problem, const Context& context) {
+  const DeviceScope scope(context);
+  kFunction(problem, context);
+  spoil(problem, context);
+}
+
 // An entry point, run on the device of its last argument: the context.
 template <auto kFunction, class... Arguments>
 auto on_device(Arguments... arguments) {
@@ -41,19 +71,20 @@ const rowfold::CudaBackend* rowfold_cuda_backend() {
                   entry<plan_prefix>(), entry<unplan_edges>(), entry<degree_powers>(),
                   entry<read_batch>()},
       .kernels = {.name = "cuda",
-                  .aggregate = entry<aggregate>(),
+                  .aggregate = then_spoil<aggregate>,
                   .extremum_backward = entry<extremum_backward>(),
-                  .edge_dot = entry<edge_dot>(),
-                  .attention = entry<attention>(),
+                  .edge_dot = then_spoil<edge_dot>,
+                  .attention = then_spoil<attention>,
                   .attention_backward = entry<attention_backward>(),
                   .lookup = entry<lookup>(),
                   .sample_weight_gradient = entry<sample_weight_gradient>(),
                   .update = entry<update>(),
-                  .statistics = entry<statistics>(),
-                  .aggregate_relu = entry<aggregate_relu>(),
+                  .statistics = then_spoil<statistics>,
+                  .aggregate_relu = then_spoil<aggregate_relu>,
                   .aggregate_relu_backward = entry<aggregate_relu_backward>(),
                   .quantize = entry<quantize>(),
-                  .aggregate_quantized = entry<aggregate_quantized>()},
-      .paths = &paths()};
+                  .aggregate_quantized = then_spoil<aggregate_quantized>},
+      .paths = &paths(),
+      .fingerprint = entry<fingerprint>()};
   return &backend;
 }

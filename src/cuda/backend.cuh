@@ -33,6 +33,9 @@ void lookup(const LookupProblem& problem, const Context& context);
 void sample_weight_gradient(const SampleWeightProblem& problem, const Context& context);
 void update(const UpdateProblem& problem, const Context& context);
 
+void fingerprint(const ArrayView& indices, uint64_t* words, bool compares, const Context& context);
+void spoil_if_stale(Rows out, int64_t rows, int64_t columns, DType dtype, const Context& context);
+
 CudaPaths& paths();
 
 }  // namespace rowfold::cuda

@@ -116,6 +116,12 @@ class _EmulatedArrays(torch_arrays.CudaArrays):
     def stream(self):
         return self.gpu.stream
 
+    def _shared_zero(self):
+        return torch.zeros(1, dtype=torch.int32)
+
+    def _synchronize(self):
+        pass
+
     def is_capturing(self):
         return self.gpu.capturing
 

@@ -13,12 +13,12 @@ MEDIUM_DEGREE = _core.MEDIUM_DEGREE
 
 
 def plan_edges(arrays: Arrays, edge_index: Array, num_src: int, num_dst: int) -> Plan:
-    edges = _indices(arrays, edge_index)
+    edges = export_indices(arrays, edge_index)
     return Plan.from_edges(edges, num_src, num_dst, arrays.context(planning=True))
 
 
 def plan_csr(arrays: Arrays, indptr: Array, indices: Array, num_src: int) -> Plan:
-    given = _indices(arrays, indptr), _indices(arrays, indices)
+    given = export_indices(arrays, indptr), export_indices(arrays, indices)
     return Plan.from_csr(*given, num_src, arrays.context(planning=True))
 
 
@@ -28,5 +28,5 @@ def copy_edges(arrays: Arrays, plan: Plan, dtype: str) -> Array:
     return edge_index
 
 
-def _indices(arrays: Arrays, array: Array) -> object:
+def export_indices(arrays: Arrays, array: Array) -> object:
     return arrays.export(array if arrays.is_addressable(array) else arrays.contiguous(array))

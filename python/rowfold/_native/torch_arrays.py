@@ -1,5 +1,6 @@
 """Torch's way of allocating, inspecting and exporting arrays, on the CPU and on each GPU."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Sequence
@@ -112,6 +113,10 @@ class TorchArrays(Arrays):
 TORCH = TorchArrays()
 
 
+class StalePlanError(RuntimeError):
+    """A GPU has found that indices were changed after they were planned."""
+
+
 class CudaArrays(TorchArrays):
     """One CUDA device. Every call runs on its current stream, in memory from torch's allocator."""
 
@@ -123,12 +128,41 @@ class CudaArrays(TorchArrays):
         self._streams: dict[int, torch.cuda.Stream] = {}
         self._workspace = _core.device_memory(index, self._allocate, self._blocks.pop)
         self._plans = _core.device_memory(index, self._allocate, self._release_plan)
+        self.epoch = 0  # Plans that were cached in an earlier one may be stale.
+        self._stale, self._stale_address = ctypes.c_int(), 0
 
     def context(self, planning: bool = False) -> object:
         stream = self.stream()
         if stream not in self._streams:
             self._streams[stream] = torch.cuda.current_stream(self.index)
-        return self._plans if planning else self._workspace, stream, runtime.is_deterministic()
+        if self._stale.value and not self.is_capturing():
+            self._report_stale()
+        memory = self._plans if planning else self._workspace
+        return memory, stream, runtime.is_deterministic(), self._stale_address
+
+    def watch_for_stale_plans(self) -> None:
+        """From now on a `Fingerprint` can raise the flag, and each kernel heeds it."""
+        if not self._stale_address:
+            # Of two threads that come here together, both get the first one's memory.
+            address = vars(self).setdefault("_flag_memory", self._shared_zero()).data_ptr()
+            self._stale, self._stale_address = ctypes.c_int.from_address(address), address
+
+    def _shared_zero(self) -> Tensor:
+        return torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
+
+    def _synchronize(self) -> None:
+        torch.cuda.synchronize(self.index)
+
+    def _report_stale(self) -> None:
+        self._synchronize()  # What is queued still has to see the flag.
+        self._stale.value = 0
+        self.epoch += 1
+        raise StalePlanError(
+            f"edge_index, or another tensor of indices on {self.device}, was changed in a way that "
+            "torch does not record, such as through .data, CuPy or a CUDA graph. Results since "
+            "then are NaN. Repeat the call. To avoid this, pass a new tensor after each change, or "
+            "call torch.autograd.graph.increment_version on it"
+        )
 
     def stream(self) -> int:
         # Many times quicker than building a Stream object.

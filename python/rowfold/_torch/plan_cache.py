@@ -1,8 +1,9 @@
 """The one cache of plans: of bare `edge_index` tensors, of other tensors, and of DGL's graphs.
 
 On the CPU a hit is confirmed by content, since inference tensors have no version and NumPy can edit
-a buffer unseen. On a GPU that would mean waiting for the stream, so the tensor's version decides
-wherever it can be trusted. An entry goes when its tensor's memory does, or when the cache is full.
+a buffer unseen. On a GPU that would mean waiting for the stream. There the tensor's version decides
+wherever it has one, and the device checks a fingerprint without the host waiting for the answer.
+An entry goes when its tensor's memory does, or when the cache is full.
 """
 
 import ctypes
@@ -10,7 +11,7 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from torch import Tensor
 from rowfold._native import keys, runtime, torch_arrays
 from rowfold._native.plans import Plan, copy_edges, plan_edges
 from rowfold._native.torch_arrays import TORCH, TorchArrays
+from rowfold._native.torch_fingerprint import Fingerprint
 from rowfold.graph import Graph
 
 MAX_PLANS = 256
@@ -36,7 +38,7 @@ class _Entry(NamedTuple):
     plan: Plan
     first_nbytes: int
     watcher: weakref.ref[Any]
-    attached: Any = None
+    attached: Any  # The tensors' fingerprints, or what `attach` was given.
 
 
 # Oldest first. Only single dict operations touch it, so it needs no lock, which a finalizer or a
@@ -90,15 +92,23 @@ def look_up(
             "changed if it is an inference tensor or the model is compiled. Pass a rowfold.Graph, "
             "or capture an eager model with ordinary tensors"
         )
+    watched = tensors if is_stamped and isinstance(arrays, torch_arrays.CudaArrays) else ()
+    if isinstance(arrays, torch_arrays.CudaArrays):
+        stamp.append(arrays.epoch)
     entry = _entries.pop(identity, None)
     if entry is None or not (
         entry.stamp == stamp if is_stamped else is_current and is_current(entry.plan)
     ):
         _make_room()
-        entry = _new_entry(identity, tensors[0].untyped_storage(), stamp, build())
+        # Planning waits for the stream, and so completes these for every other stream too.
+        prints = [Fingerprint(cast(Any, arrays), tensor) for tensor in watched]
+        entry = _new_entry(identity, tensors[0].untyped_storage(), stamp, build(), prints)
+    else:
+        for fingerprint, tensor in zip(entry.attached, watched, strict=False):
+            fingerprint.confirm(tensor)
     _entries[identity] = entry
     if capturing:
-        keep_while(tensors[0].untyped_storage(), entry.plan)
+        keep_while(tensors[0].untyped_storage(), (entry.plan, entry.attached))
     return entry.graph
 
 
@@ -117,7 +127,7 @@ def attached_to(owner: object) -> Any:
 
 
 def _new_entry(
-    identity: Hashable, owner: object, stamp: object, graph: Graph, attached: object = None
+    identity: Hashable, owner: object, stamp: object, graph: Graph, attached: object
 ) -> _Entry:
     # The callback's argument becomes pop's default.
     watcher, plan = weakref.ref(owner, partial(_entries.pop, identity)), graph._plan()

@@ -42,7 +42,7 @@ def retry_as_stock(
 
 
 def _is_final(error: Exception, like: object) -> bool:
-    if is_out_of_memory(error):
+    if is_out_of_memory(error) or isinstance(error, torch_arrays.StalePlanError):
         return True
     # A subclass, such as a sealed stand-in for a graph, may refuse to be looked at.
     if type(like) not in (Tensor, torch.nn.Parameter):

@@ -89,7 +89,9 @@ class FusedTables(torch.nn.Module):
                 size = sum(rows * (1 if kind == StateKind.row else d) for rows, d in tables)
                 state = allocate((size,), dtype, weights.device).zero_()
             self._buffers[name] = state.to(weights.device, dtype)
-        self._owners = None
+        # On their own device they stay, since a captured CUDA graph may hold their address.
+        if self._owners is not None and self._owners.device != weights.device:
+            self._owners = None
         self._seed_rounding()
 
     def _restart_optimizer(self) -> None:

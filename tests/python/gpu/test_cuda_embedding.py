@@ -109,3 +109,13 @@ def test_preferring_an_update_path_restores_determinism(gpu):
     with cuda.preferring("sort_free"):
         assert not rf.is_deterministic()
     assert rf.is_deterministic()
+
+
+def test_loading_a_checkpoint_keeps_the_flags_that_a_captured_step_addresses(gpu):
+    module, (ids, offsets) = two_tables(gpu), gpu.put(BATCH)
+    with cuda.preferring("sort_free"):
+        module(ids, offsets).sum().backward()
+    flags = module._owners
+    module.load_state_dict(module.state_dict())
+    module.to(gpu.device)
+    assert module._owners is flags is not None

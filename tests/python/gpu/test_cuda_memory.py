@@ -118,7 +118,7 @@ def assert_current(layer, x, edges):
     assert_equal(layer(x, edges), layer(x, rf.Graph(edges, len(x))))
 
 
-def test_a_hit_does_not_read_the_edges(gpu, planned, layer, x, edges, monkeypatch):
+def test_a_hit_brings_nothing_to_the_host(gpu, planned, layer, x, edges, monkeypatch):
     monkeypatch.setattr(plan_cache, "_digest", lambda _: pytest.fail("hashed"))
     monkeypatch.setattr(plan_cache, "copy_edges", lambda *_: pytest.fail("compared"))
     for module in (layer, GCNConv(3, 3).to(gpu.device)) * 2:
