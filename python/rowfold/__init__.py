@@ -46,6 +46,7 @@ if _typing.TYPE_CHECKING:
     from rowfold import embedding as embedding
     from rowfold import nn as nn
     from rowfold import torchrec as torchrec
+    from rowfold._accelerate import LayerReport as LayerReport
     from rowfold._accelerate import accelerate as accelerate
     from rowfold._accelerate import report as report
     from rowfold._accelerate import restore as restore
@@ -85,7 +86,8 @@ _old_pickles.install()
 
 # These import torch, so they load on first use, and stay out of `__all__`.
 _LAZY_PACKAGES = ("nn", "dgl", "embedding", "torchrec")
-_LAZY_FUNCTIONS = {
+_LAZY_NAMES = {
+    "LayerReport": "_accelerate",
     "accelerate": "_accelerate",
     "report": "_accelerate",
     "restore": "_accelerate",
@@ -97,8 +99,8 @@ if not _typing.TYPE_CHECKING:  # Or a checker would accept any misspelt name.
     def __getattr__(name: str) -> object:
         if name in _LAZY_PACKAGES:
             return _import_module(f"rowfold.{name}")
-        if name in _LAZY_FUNCTIONS:
-            found = getattr(_import_module(f"rowfold.{_LAZY_FUNCTIONS[name]}"), name)
+        if name in _LAZY_NAMES:
+            found = getattr(_import_module(f"rowfold.{_LAZY_NAMES[name]}"), name)
             found.__module__ = __name__
             return found
         raise AttributeError(f"module 'rowfold' has no attribute {name!r}")

@@ -39,6 +39,9 @@ class LayerReport(NamedTuple):
     reason: str | None  # Why it is "stock".
 
 
+LayerReport.__module__ = "rowfold"  # For pickles.
+
+
 def accelerate(model: Model) -> Model:
     """Put the PyG and DGL layers in `model` on rowfold's kernels, in place, and return `model`.
 

@@ -17,6 +17,7 @@ _MOVED = {
     "rowfold.ordering": "rowfold",
     "rowfold.products": "rowfold",
     "rowfold.quantized": "rowfold",
+    "rowfold.runtime": "rowfold",
 }
 
 

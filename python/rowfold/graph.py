@@ -267,7 +267,7 @@ def dgl_edges(dgl_graph: Any) -> tuple[tuple[int, int], tuple[Array, Array]]:
 
 
 def _is_traced() -> bool:
-    if "torch" not in sys.modules:
+    if not sys.modules.get("torch"):
         return False
     from rowfold._native.torch_operators import is_plain_call
 

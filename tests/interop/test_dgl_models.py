@@ -201,3 +201,12 @@ def test_autocast_and_second_derivatives_on_this_torch(graph):
     torch.testing.assert_close(rounded, layer(graph, x.float()), atol=0.05, rtol=0.05)
     layer.double()
     assert torch.autograd.gradgradcheck(lambda x: layer(graph, x), x.requires_grad_())
+
+
+def test_the_cache_keeps_as_many_of_dgls_graphs_as_of_any_others(monkeypatch):
+    graphs, x = [as_dgl(CASE) for _ in range(plan_cache.MAX_PLANS)], torch.ones(CASE.num_src, 2)
+    rf.empty_cache()
+    for _ in range(2):
+        for graph in graphs:
+            rf.dgl.ops.copy_u_sum(graph, x)
+        monkeypatch.setattr(rf.Graph, "from_dgl", lambda _: pytest.fail("planned again"))

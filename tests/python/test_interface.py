@@ -17,7 +17,7 @@ from helpers import DATA, assert_equal, randn
 from rowfold.cli.app import app
 
 LINES = [line.split(": ") for line in (DATA / "documented_names.txt").read_text().splitlines()[1:]]
-PUBLIC = re.compile(r"rowfold(\.(nn|nn\.pickled|dgl|embedding|distributed|io|transforms))?")
+PUBLIC = re.compile(r"rowfold(\.(nn|dgl|embedding|distributed|io|transforms))?(\.pickled)?")
 EDGES, X = torch.tensor([[0, 1, 2], [1, 2, 0]]), randn(3, 4)
 
 
@@ -56,7 +56,8 @@ def things_to_pickle():
         *(cached, paused, rf.accelerate(Own()), rf.accelerate(pyg.GraphSAGE(4, 4, 2))),
         *(rf.Graph(EDGES), rf.quantize(X), rf.sparse(X.to_sparse()), rf.aggregate, rf.gat),
         *(rf.dgl.GraphConv(4, 4), rf.embedding.EmbeddingBag(5, 4, optimizer="adam")),
-        *(rf.embedding.OptimType.ADAM, rf.nn.global_add_pool),
+        *(rf.embedding.OptimType.ADAM, rf.nn.global_add_pool, rf.report(cached)),
+        *(rf.distributed.halo.Routes, rf.distributed.halo.SplitEdges),
     ]
 
 
@@ -79,6 +80,7 @@ def test_a_new_pickle_names_only_public_paths():
         ("rowfold.ordering:reorder", "rowfold:reorder"),
         ("rowfold.products:spgemm", "rowfold:spgemm"),
         ("rowfold.quantized:Quantized", "rowfold:Quantized"),
+        ("rowfold.runtime:empty_cache", "rowfold:empty_cache"),
         ("rowfold.embedding.optimizer:FusedOptimizer", "rowfold.embedding:FusedOptimizer"),
     ],
 )

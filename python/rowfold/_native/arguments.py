@@ -12,7 +12,7 @@ def arrays_of(name: str, array: object) -> Arrays:
     """The library that `array` belongs to."""
     if isinstance(array, np.ndarray):
         return NUMPY
-    if "torch" in sys.modules:
+    if sys.modules.get("torch"):
         # Every call comes this way, and `from ... import` takes several times as long.
         import torch
 

@@ -99,7 +99,7 @@ def look_up(
     if entry is None or not (
         entry.stamp == stamp if is_stamped else is_current and is_current(entry.plan)
     ):
-        _make_room()
+        make_room()
         # Planning waits for the stream, and so completes these for every other stream too.
         prints = [Fingerprint(cast(Any, arrays), tensor) for tensor in watched]
         entry = _new_entry(identity, tensors[0].untyped_storage(), stamp, build(), prints)
@@ -113,8 +113,10 @@ def look_up(
 
 
 def attach(owner: object, graph: Graph, attached: object) -> None:
-    """Cache `attached`, which holds `graph`, while `owner` lives. `owner` must never change."""
-    _make_room()
+    """Cache `attached`, which holds `graph`, while `owner` lives. `owner` must never change.
+
+    If the graph is new to the cache, call `make_room` first.
+    """
     _entries[id(owner)] = _new_entry(id(owner), owner, None, graph, attached)
 
 
@@ -169,17 +171,20 @@ def size() -> int:
     return len(_entries)
 
 
-def _make_room() -> None:
+def make_room() -> None:
+    """For one more plan. Several entries may share a plan, which then counts once."""
     if len(_entries) < _MIN_PLANS:
         return
     entries, limit = _entries.copy(), runtime.pool_stats()["limit_bytes"]
-    excess = 0
+    # Each plan's most recent entry. The plan goes when that one does.
+    latest = {id(entry.graph): entry for entry in entries.values()}
+    left, excess = len(latest), 0
     # Asking every plan for its present size would take longer than planning a small graph.
-    if _MOST_GROWTH * sum(map(attrgetter("first_nbytes"), entries.values())) > limit:
-        excess = sum(entry.plan.nbytes for entry in entries.values()) - limit
-    for evicted, (identity, entry) in enumerate(entries.items()):
-        left = len(entries) - evicted
+    if _MOST_GROWTH * sum(map(attrgetter("first_nbytes"), latest.values())) > limit:
+        excess = sum(entry.plan.nbytes for entry in latest.values()) - limit
+    for identity, entry in entries.items():
         if left < _MIN_PLANS or (left < MAX_PLANS and excess <= 0):
             break
-        excess -= entry.plan.nbytes
         _entries.pop(identity, None)
+        if latest[id(entry.graph)] is entry:
+            left, excess = left - 1, excess - entry.plan.nbytes

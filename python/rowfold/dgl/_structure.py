@@ -120,11 +120,13 @@ def _look_up(graph: Any) -> Structure:
 
 def _find_or_plan(graph: Any) -> Structure:
     if isinstance(graph, Graph):  # A copy, or the entry would keep its own owner alive.
+        plan_cache.make_room()
         return Structure(graph._as_variant(graph._variant, graph.num_src, graph.num_dst))
     # `graph[etype]` makes a new index every time, but shares its parent's edge frame.
     frame = graph._edge_frames[0]
     structure: Structure | None = plan_cache.attached_to(frame)
     if structure is None or not _has_edges_of(structure, graph):
+        plan_cache.make_room()
         structure = Structure(Graph.from_dgl(graph))
         plan_cache.attach(frame, structure.graph, structure)
     return structure

@@ -1,4 +1,4 @@
-"""The three kinds of attention. `rowfold.attention` describes them; per-edge tensors are [E, H]."""
+"""The three kinds of attention. `rowfold.gat` describes them; per-edge tensors are [E, H]."""
 
 import math
 from typing import Any

@@ -89,7 +89,9 @@ def _measure(workloads: Sequence[Any], settings: Settings, console: Console) -> 
             printing.print_family(console, family, [r for r in results if r["family"] == family])
         machine: Any = describe_machine(settings.device)
     machine["versions"] |= versions
-    shown = ("families", "widths", "repeats", "budget", "dtype", "without")
+    shown = ["families", "repeats", "budget"]
+    if FAMILIES[settings.families[0]].inputs == "graphs":
+        shown += ["widths", "dtype", "without"]
     used = {key: getattr(settings, key) for key in shown}
     return {"settings": used, "machine": machine, "absent_peers": absent, "results": results}
 

@@ -29,7 +29,7 @@ def print_inputs(console: Console, title: str, inputs: Sequence[Row]) -> None:
 
 
 def print_progress(console: Console, row: Row) -> None:
-    if row.get("pass", "step") == "step" and _name(row):
+    if row.get("pass", "step") == "step" and "model" not in row:
         outcome = "skipped" if "skipped" in row else times(("ratio", "median"), row) or "measured"
         place = _place(_name(row), row.get("width"))
         console.print(f"{row['family']} on {place}: {outcome}", style="dim")
@@ -81,6 +81,8 @@ def print_summary(console: Console, report: Row) -> None:
 
 
 def _print_ratios(console: Console, cells: Sequence[Sequence[str]]) -> None:
+    if not cells:
+        return
     console.print("\nsummary: a peer's time over rowfold's", style="bold")
     titles = ["family", "against", "cases", "geometric mean", "worst", "worst case"]
     print_table(console, titles, cells, text_columns=(0, 1, 5))
@@ -105,9 +107,13 @@ def _columns(rows: Sequence[Row]) -> Iterator[Column]:
         for side in ("rowfold", "PyG"):
             yield f"{side}\n{statistic} ms", partial(cell, (side, statistic), 1e3)
     yield "rowfold\nms", partial(cell, ("rowfold", "seconds"), 1e3)
-    for peer in dict.fromkeys(name for row in rows for name in row.get("peers", ())):
+    peers = [(name, peer) for row in rows for name, peer in row.get("peers", {}).items()]
+    for peer in dict.fromkeys(name for name, peer in peers if "skipped" not in peer):
         yield "\n".join([*peer.split(), "ms"]), partial(_peer_time, peer)
-    yield "peer /\nrowfold", partial(times, ("ratio", "median"))
+        if "pass" in rows[0]:  # The fastest peer of a whole step need not be that of a pass.
+            yield f"{peer} /\nrowfold", partial(times, ("peers", peer, "ratio", "median"))
+    if "pass" not in rows[0]:
+        yield "peer /\nrowfold", partial(times, ("ratio", "median"))
     yield "quartiles", quartiles
     yield "GB/s", partial(cell, ("gather", "bytes_per_second"), 1e-9)
     yield "limit\nGB/s", partial(cell, ("gather", "limit_bytes_per_second"), 1e-9)

@@ -43,6 +43,9 @@ def molecules(_: None, settings: Settings) -> Iterator[Case]:
             steps.contender(side, make, partial(predict, library), device)
             for side, library in ((OURS, rowfold.nn), (PYG, torch_geometric.nn))
         )
+        for side, library in ((OURS, rowfold.nn), (PYG, torch_geometric.nn)):
+            # A step of another copy, so that no peak includes code that is loaded on first use.
+            steps.contender(side, make, partial(predict, library), device).call()
         yield Case(ours, [peer], compare=compare_network, facts={"model": name})
 
 
