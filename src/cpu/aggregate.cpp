@@ -1,11 +1,10 @@
-// Aggregation: for each feature tile, threads take tasks and run them panel by panel; then the
-// chunks of heavy rows are merged in order. A task owns its rows of the output, or its chunk's
-// row of the workspace. Every column is reduced in edge order whatever the tiles and panels are.
+// Aggregation is a sweep for each feature tile, whose tasks run panel by panel. Every column is
+// reduced in edge order whatever the tiles and panels are.
 #include "core/host/strategy.h"
 #include "cpu/aggregate/panel.h"
 #include "cpu/aggregate/shared_folds.h"
 #include "cpu/aggregate/tiles.h"
-#include "cpu/kernels.h"
+#include "cpu/sweep.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 namespace {
@@ -43,54 +42,69 @@ struct PanelSet {
   }
 };
 
+// Reduces columns [begin, end), which are the columns of `tile` from 0. A chunk's state is its
+// results, followed by their winners.
 template <class T>
-class Aggregation {
+class Aggregation : public Operation<Acc<T>> {
  public:
-  Aggregation(const AggregateProblem& problem, const Context& context)
+  using A = Acc<T>;
+
+  Aggregation(const AggregateProblem& problem, Matrix<const T> tile, int64_t begin, int64_t end,
+              bool prefetches)
       : problem_(problem),
         plan_(problem.plan),
         width_(problem.heads * problem.head_size),
-        threads_(sweep_threads(plan_, width_ * sizeof(T), context)),
-        x_(problem.x),
+        tile_(tile),
+        begin_(begin),
+        columns_(end - begin),
         out_(problem.out),
         winner_(problem.winner, problem.winner != nullptr ? width_ : 0),
-        strategy_(choose_strategy(plan_, width_ * sizeof(T), is_line_aligned(x_))),
+        prefetches_(prefetches),
         streams_(choose_strategy(plan_, width_ * sizeof(Result<T>), true).stream &&
                  is_line_aligned(out_) && is_line_aligned(winner_) &&
                  problem.head_size * sizeof(Result<T>) % kLineBytes == 0),
-        panels_(PanelSet<T>::of(problem)),
-        tiles_(x_, plan_.num_cols, width_, strategy_.tile_bytes, context),
-        chunk_out_(context, plan_.num_chunks * width_),
-        chunk_winner_(context, problem.reducer == Reducer::kSum ? 0 : plan_.num_chunks * width_) {}
+        panels_(PanelSet<T>::of(problem)) {}
 
-  void run() const {
-    tiles_.for_each(threads_, [&](auto x, int64_t begin, int64_t end) { sweep(x, begin, end); });
-    const int threads = threads_for(plan_.num_chunks * width_ * sizeof(A), threads_);
-    parallel_for(plan_.stats.heavy_rows, threads, [&](int64_t first, int64_t last, int) {
-      for (int64_t i = first; i < last; ++i) merge(plan_.heavy_rows[i]);
+  SweepSizes sizes() const {
+    return {.edge_bytes = width_ * int64_t{sizeof(T)}, .state = (sums() ? 1 : 2) * columns_};
+  }
+
+  void run(const Task& task, const TaskMemory<A>& memory) const {
+    for (int64_t first = 0; first < columns_;) {
+      const int64_t head = (begin_ + first) / problem_.head_size;
+      const int64_t last = min((head + 1) * problem_.head_size - begin_, columns_);
+      run_panels(task, memory.chunk, first, last - first, head);
+      first = last;
+    }
+  }
+
+  void merge(A* state, const A* later) const {
+    if (sums()) return add_row(later, state, columns_);
+    problem_.reducer == Reducer::kMax ? merge_extremum<true>(state, later)
+                                      : merge_extremum<false>(state, later);
+  }
+
+  void finish(int64_t row, A* state) const {
+    const auto degree = static_cast<A>(plan_.offsets[row + 1] - plan_.offsets[row]);
+    const auto* row_scale = static_cast<const A*>(problem_.row_scale);
+    for_each_span<T>(columns_, [&](auto span) {
+      Vec<A> value = load(state, span);
+      if (sums() && problem_.mean) value /= degree;
+      if (sums() && row_scale != nullptr) value *= row_scale[row];
+      store(out_[row] + begin_, span, value);
+      if (sums() || !winner_) return;
+      store_ids<T>(winner_[row] + begin_, span, load_ids<T>(winners_of(state), span));
     });
   }
 
  private:
-  using A = Acc<T>;
-
-  // Reduces columns [begin, end), which are the columns of `x` from 0.
-  void sweep(Matrix<const T> x, int64_t begin, int64_t end) const {
-    parallel_for(plan_.num_tasks, threads_, [&](int64_t first, int64_t last, int) {
-      for (const Task* task = plan_.tasks + first; task < plan_.tasks + last; ++task) {
-        for (int64_t column = begin; column < end;) {
-          const int64_t head = column / problem_.head_size;
-          const int64_t head_end = min((head + 1) * problem_.head_size, end);
-          run_panels(*task, x.from_column(column - begin), column, head_end - column, head);
-          column = head_end;
-        }
-      }
-      if (streams_) stream_fence();
-    });
+  bool sums() const { return problem_.reducer == Reducer::kSum; }
+  uint32_t* winners_of(A* state) const { return reinterpret_cast<uint32_t*>(state + columns_); }
+  const uint32_t* winners_of(const A* state) const {
+    return reinterpret_cast<const uint32_t*>(state + columns_);
   }
 
-  void run_panels(const Task& task, Matrix<const T> x, int64_t first_column, int64_t columns,
-                  int64_t head) const {
+  void run_panels(const Task& task, A* chunk, int64_t first, int64_t columns, int64_t head) const {
     constexpr int64_t kStep = kLanes<T>;
     for (int64_t done = 0; done < columns;) {
       // A last sliver steps back to be a whole vector; what it redoes comes out the same.
@@ -98,84 +112,72 @@ class Aggregation {
       const int64_t left = ceil_div(columns - start, kStep);
       const int64_t vectors = left >= 8 && panels_.eight ? 8 : min<int64_t>(left, 4);
       done = min(start + vectors * kStep, columns);
-      const int64_t column = first_column + start;
+      const int64_t column = begin_ + first + start;
       const Panel<T> panel{
           .plan = &plan_,
           .columns = static_cast<int>(done - start),
-          .x = x.from_column(start),
+          .x = tile_.from_column(first + start),
           .weight =
               Matrix(static_cast<const A*>(problem_.edge_weight), problem_.heads).from_column(head),
           .col_scale = static_cast<const A*>(problem_.col_scale),
           .row_scale = static_cast<const A*>(problem_.row_scale),
           .mean = problem_.mean,
-          .prefetch = strategy_.prefetch,
+          .prefetch = prefetches_,
           .stream = streams_,
           .out = out_.from_column(column),
           .wide_out = Matrix<A>(problem_.wide_out ? problem_.out : Rows{}).from_column(column),
           .winner = winner_.from_column(column),
-          .chunk_out = Matrix(chunk_out_.data(), width_).from_column(column),
-          .chunk_winner = Matrix(chunk_winner_.data(), width_).from_column(column)};
+          .chunk_out = chunk != nullptr ? chunk + first + start : nullptr,
+          .chunk_winner =
+              chunk != nullptr && !sums() ? winners_of(chunk) + first + start : nullptr};
       (vectors == 8 ? panels_.eight : panels_.up_to_four[columns < kStep ? 0 : vectors])(panel,
                                                                                          task);
     }
   }
 
-  void merge(const HeavyRow& heavy) const {
-    visit_reducer(problem_.reducer,
-                  [&]<Reducer kReducer>(std::integral_constant<Reducer, kReducer>) {
-                    for_each_span<T>(width_, [&](auto span) {
-                      if constexpr (kReducer == Reducer::kSum) {
-                        merge_sum(heavy, span);
-                      } else {
-                        merge_extremum<kReducer == Reducer::kMax>(heavy, span);
-                      }
-                    });
-                  });
-  }
-
-  template <class Span>
-  void merge_sum(const HeavyRow& heavy, Span span) const {
-    Vec<A> sum{};
-    for (int64_t chunk = heavy.chunk_begin; chunk < heavy.chunk_end; ++chunk) {
-      sum += load(chunk_out_.data() + chunk * width_, span);
-    }
-    const int64_t degree = plan_.offsets[heavy.row + 1] - plan_.offsets[heavy.row];
-    if (problem_.mean) sum /= static_cast<A>(degree);
-    if (problem_.row_scale != nullptr) sum *= static_cast<const A*>(problem_.row_scale)[heavy.row];
-    store(out_[heavy.row], span, sum);
-  }
-
-  template <bool kLargest, class Span>
-  void merge_extremum(const HeavyRow& heavy, Span span) const {
-    Extremum<A, 1, kLargest> best(Mask<A>{});
-    for (int64_t chunk = heavy.chunk_begin; chunk < heavy.chunk_end; ++chunk) {
-      best.add_exactly([&](int) { return load(chunk_out_.data() + chunk * width_, span); },
-                       load_ids<T>(chunk_winner_.data() + chunk * width_, span));
-    }
-    store(out_[heavy.row], span, best.value[0]);
-    if (winner_) store_ids<T>(winner_[heavy.row], span, best.winner[0]);
+  template <bool kLargest>
+  void merge_extremum(A* state, const A* later) const {
+    for_each_span<T>(columns_, [&](auto span) {
+      Extremum<A, 1, kLargest> best(load_ids<T>(winners_of(state), span));
+      best.value[0] = load(state, span);
+      best.add_exactly([&](int) { return load(later, span); },
+                       load_ids<T>(winners_of(later), span));
+      store(state, span, best.value[0]);
+      store_ids<T>(winners_of(state), span, best.winner[0]);
+    });
   }
 
   const AggregateProblem& problem_;
   const PlanView& plan_;
   int64_t width_;
-  int threads_;
-  Matrix<const T> x_;
+  Matrix<const T> tile_;
+  int64_t begin_;
+  int64_t columns_;
   Matrix<Result<T>> out_;
   Matrix<uint32_t> winner_;
-  GatherStrategy strategy_;
+  bool prefetches_;
   bool streams_;
   PanelSet<T> panels_;
-  Tiles<T> tiles_;
-  Scratch<A> chunk_out_;
-  Scratch<uint32_t> chunk_winner_;
 };
+
+template <class T>
+void sweep_tiles(const AggregateProblem& problem, const Context& context) {
+  const PlanView& plan = problem.plan;
+  const int64_t width = problem.heads * problem.head_size;
+  const Matrix<const T> x(problem.x);
+  const GatherStrategy strategy = choose_strategy(plan, width * sizeof(T), is_line_aligned(x));
+  const Tiles<T> tiles(x, plan.num_cols, width, strategy.tile_bytes, context);
+  const int threads = sweep_threads(plan, width * sizeof(T), context);
+  tiles.for_each(threads, [&](Matrix<const T> tile, int64_t begin, int64_t end) {
+    sweep(plan, Aggregation<T>(problem, tile, begin, end, strategy.prefetch), context);
+  });
+}
 
 }  // namespace
 
 void aggregate(const AggregateProblem& problem, const Context& context) {
   if (aggregate_shared(problem, context)) return;
-  visit_float(problem.dtype, [&]<class T>(T) { Aggregation<T>(problem, context).run(); });
+  visit_float(problem.dtype, [&]<class T>(T) { sweep_tiles<T>(problem, context); });
 }
 
 // A row's scale is one more factor of its messages.
@@ -188,7 +190,7 @@ void aggregate_quantized(const QuantizedProblem& problem, const Context& context
   });
   AggregateProblem folded = static_cast<const AggregateProblem&>(problem);
   folded.col_scale = scaled > 0 ? products.data() : problem.x_scale;
-  if (!aggregate_shared(folded, context)) Aggregation<int8_t>(folded, context).run();
+  if (!aggregate_shared(folded, context)) sweep_tiles<int8_t>(folded, context);
 }
 
 }  // namespace rowfold::ROWFOLD_TARGET

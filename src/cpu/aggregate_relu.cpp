@@ -21,15 +21,11 @@ class ReluPass final : public Pass<Acc<T>> {
   void run(const Context& context) const {
     const int64_t rows = p_.projects ? p_.edge_size : 0;
     const int64_t row_size = padded<A>(p_.width);
-    const SweepSizes sizes{.feat = rows,
-                           .projected = p_.projects ? p_.width : 0,
-                           .totals = grad_projection_ ? rows * row_size : 0,
-                           .work = (2 + rows / 4) * p_.width};
-    const Sweep<A> sweep(p_.plan, kBackward, *this, sizes, context);
-    sweep.run();
-    for (int64_t k = 0; grad_projection_ && k < rows; ++k) {
-      sweep.total(k * row_size, p_.width, grad_projection_[k]);
-    }
+    const PassSizes sizes{.feat = rows,
+                          .projected = p_.projects ? p_.width : 0,
+                          .totals = grad_projection_ ? rows * row_size : 0,
+                          .work = (2 + rows / 4) * p_.width};
+    sweep_blocks(p_.plan, kBackward, *this, sizes, context);
   }
 
   int64_t state_size() const override { return padded<A>(p_.width); }
@@ -55,13 +51,16 @@ class ReluPass final : public Pass<Acc<T>> {
     }
   }
 
-  void merge(A* state, const A* later) const override {
-    for_each_span<A>(p_.width,
-                     [&](auto span) { store(state, span, load(state, span) + load(later, span)); });
-  }
+  void merge(A* state, const A* later) const override { add_row(later, state, state_size()); }
 
   [[gnu::flatten]] void finish(int64_t row, const A* state) const override {
     if (sums_) copy_row(state, sums_[row], p_.width);
+  }
+
+  void finish_totals(const A* totals) const override {
+    for (int64_t k = 0; k < p_.edge_size; ++k) {
+      copy_row(totals + k * padded<A>(p_.width), grad_projection_[k], p_.width);
+    }
   }
 
  private:

@@ -1,4 +1,4 @@
-// Attention is a sweep (sweep.h) of a pass (attention/forward.h, backward.h) that calls a scorer
+// Attention is a sweep (pass.h) of a pass (attention/forward.h, backward.h) that calls a scorer
 // (gat.h, gatv2.h, dot.h). They meet through one virtual call a block, so they do not multiply.
 #include "cpu/attention/backward.h"
 #include "cpu/attention/dot.h"
@@ -10,7 +10,7 @@ namespace rowfold::ROWFOLD_TARGET {
 namespace {
 
 template <class A>
-SweepSizes sizes_of(const AttentionProblem& p, int64_t totals) {
+PassSizes sizes_of(const AttentionProblem& p, int64_t totals) {
   constexpr int64_t kLine = kLineBytes / sizeof(A);
   const bool adds_features = p.score == Score::kGatv2 && p.in.edge_feat.data != nullptr;
   return {.heads = p.heads,
@@ -38,7 +38,7 @@ template <class T>
 void forward(const AttentionBackwardProblem& problem, const Context& context) {
   visit_scorer<T>(problem, false, [&](const Scorer<T>& scorer) {
     const auto run = [&](const Pass<Acc<T>>& pass) {
-      Sweep<Acc<T>>(problem.plan, false, pass, sizes_of<Acc<T>>(problem, 0), context).run();
+      sweep_blocks(problem.plan, false, pass, sizes_of<Acc<T>>(problem, 0), context);
     };
     run(ForwardPass<T>(problem, scorer));
     if (problem.out.weights.data != nullptr) run(WeightsPass<T>(problem, scorer));
@@ -61,10 +61,7 @@ void backward(const AttentionBackwardProblem& problem, const Context& context) {
   const auto run = [&](const PlanView& plan, bool by_source) {
     visit_scorer<T>(problem, by_source, [&](const Scorer<T>& scorer) {
       const BackwardPass<T> pass(problem, scorer, {records.data(), record_width}, by_source);
-      const Sweep<A> sweep(plan, by_source, pass, sizes_of<A>(problem, scorer.num_totals()),
-                           context);
-      sweep.run();
-      if (!by_source) scorer.finish_totals(sweep);
+      sweep_blocks(plan, by_source, pass, sizes_of<A>(problem, scorer.num_totals()), context);
     });
   };
   if (problem.for_targets) run(problem.plan, false);

@@ -2,7 +2,7 @@
 // that no projected array ever exists for all the edges.
 #pragma once
 
-#include "cpu/sweep.h"
+#include "cpu/pass.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 

@@ -5,8 +5,8 @@
 // its rows) and visits the targets in order, so sums come out the same however the blocks are cut.
 #include "core/host/short_rows.h"
 #include "core/host/strategy.h"
-#include "cpu/kernels.h"
 #include "cpu/reducers.h"
+#include "cpu/sweep.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 namespace {
@@ -25,43 +25,40 @@ struct Winnings {
   Acc<T> weight_of(int64_t e, int64_t head) const { return weight[plan.edge_ids[e]][head]; }
 };
 
-// Writes every row of `sums`. A task owns its rows, or its chunk's row of the workspace.
+// Writes every row of `sums`.
 template <class T>
-class ShortRowGather {
+class ShortRowGather : public Operation<Acc<T>> {
  public:
   using A = Acc<T>;
 
-  ShortRowGather(const Winnings<T>& in, Matrix<A> sums, const Context& context)
+  ShortRowGather(const Winnings<T>& in, const PlanView& by_source, Matrix<A> sums)
       : in_(in),
-        by_source_(transposed_short_rows(in.plan, context)),
-        threads_(sweep_threads(by_source_, 2 * in.width() * sizeof(A), context)),
+        by_source_(by_source),
         sums_(sums),
         streams_(choose_strategy(by_source_, in.width() * sizeof(A), true).stream &&
-                 is_line_aligned(sums) && in.head_size * sizeof(A) % kLineBytes == 0),
-        chunk_sums_(context, by_source_.num_chunks * in.width()) {}
+                 is_line_aligned(sums) && in.head_size * sizeof(A) % kLineBytes == 0) {}
 
-  void run() const {
-    parallel_for(by_source_.num_tasks, threads_, [&](int64_t first, int64_t last, int) {
-      for (const Task* task = by_source_.tasks + first; task < by_source_.tasks + last; ++task) {
-        for (int64_t head = 0; head < in_.heads; ++head) run_head(*task, head);
-      }
-      if (streams_) stream_fence();
-    });
-    const int threads = threads_for(by_source_.num_chunks * in_.width() * sizeof(A), threads_);
-    parallel_for(by_source_.stats.heavy_rows, threads, [&](int64_t first, int64_t last, int) {
-      for (int64_t i = first; i < last; ++i) merge(by_source_.heavy_rows[i]);
-    });
+  SweepSizes sizes() const {
+    return {.edge_bytes = 2 * in_.width() * int64_t{sizeof(A)}, .state = in_.width()};
   }
+
+  void run(const Task& task, const TaskMemory<A>& memory) const {
+    const Matrix<A> out = task.chunk < 0 ? sums_ : Matrix(memory.chunk, 0);
+    for (int64_t head = 0; head < in_.heads; ++head) {
+      for_each_panel<T>(head * in_.head_size, (head + 1) * in_.head_size,
+                        [&](auto n, int64_t column, auto span_of) {
+                          run_panel<n>(task, out, head, column, span_of);
+                        });
+    }
+  }
+
+  void merge(A* state, const A* later) const { add_row(later, state, in_.width()); }
+  void finish(int64_t source, A* state) const { copy_row(state, sums_[source], in_.width()); }
 
  private:
-  void run_head(const Task& task, int64_t head) const {
-    for_each_panel<T>(
-        head * in_.head_size, (head + 1) * in_.head_size,
-        [&](auto n, int64_t column, auto span_of) { run_panel<n>(task, head, column, span_of); });
-  }
-
   template <int N, class SpanOf>
-  [[gnu::noinline, gnu::flatten]] void run_panel(const Task task, int64_t head, int64_t column,
+  [[gnu::noinline, gnu::flatten]] void run_panel(const Task task, const Matrix<A> sums,
+                                                 int64_t head, int64_t column,
                                                  const SpanOf span_of) const {
     constexpr int64_t kAhead = N >= 8 ? 16 : 32;
     const Winnings<T> in = in_;
@@ -81,7 +78,7 @@ class ShortRowGather {
           sum.value[v] = load_ids<T>(winners[row], span_of(v)) == rank ? more : sum.value[v];
         });
       }
-      A* out = (task.chunk < 0 ? sums_[source] : chunk_sum(task.chunk)) + column;
+      A* out = sums[source] + column;
       unrolled<N>([&](auto v) {
         if constexpr (std::is_same_v<decltype(span_of(v)), Whole>) {
           if (streams_ && task.chunk < 0) return stream(out, span_of(v), sum.value[v]);
@@ -91,24 +88,10 @@ class ShortRowGather {
     }
   }
 
-  A* chunk_sum(int64_t chunk) const { return chunk_sums_.data() + chunk * in_.width(); }
-
-  void merge(const HeavyRow& heavy) const {
-    for_each_span<A>(in_.width(), [&](auto span) {
-      Vec<A> sum{};
-      for (int64_t chunk = heavy.chunk_begin; chunk < heavy.chunk_end; ++chunk) {
-        sum += load(chunk_sum(chunk), span);
-      }
-      store(sums_[heavy.row], span, sum);
-    });
-  }
-
   const Winnings<T>& in_;
   const PlanView& by_source_;
-  int threads_;
   Matrix<A> sums_;
   bool streams_;
-  Scratch<A> chunk_sums_;
 };
 
 struct Block {
@@ -211,7 +194,8 @@ class ExtremumBackward {
     const Matrix<A> sums(kIsHalf ? Rows{wide.data(), width_} : problem_.grad_x);
     const Matrix weight(static_cast<const A*>(problem_.edge_weight), problem_.heads);
     const Winnings<T> in{plan_, problem_.heads, problem_.head_size, grad_out_, winner_, weight};
-    ShortRowGather<T>(in, sums, context).run();
+    const PlanView& by_source = transposed_short_rows(plan_, context);
+    sweep(by_source, ShortRowGather<T>(in, by_source, sums), context);
     if (plan_.stats.max_degree > kShortDegree) scatter(in, sums);
     parallel_for(kIsHalf ? plan_.num_cols : 0, threads_, [&](int64_t first, int64_t last, int) {
       for (int64_t source = first; source < last; ++source) {

@@ -90,6 +90,11 @@ ROWFOLD_INLINE void scale_row(const A* from, A factor, To* to, int64_t size) {
   for_each_span<A>(size, [&](auto span) { store(to, span, load(from, span) * factor); });
 }
 
+template <class A>
+ROWFOLD_INLINE void add_row(const A* from, A* to, int64_t size) {
+  for_each_span<A>(size, [&](auto span) { store(to, span, load(to, span) + load(from, span)); });
+}
+
 template <class T>
 ROWFOLD_INLINE void zero_row(T* row, int64_t size) {
   for_each_span<T>(size, [&](auto span) { store(row, span, Vec<T>{}); });

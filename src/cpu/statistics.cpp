@@ -2,8 +2,8 @@
 // each vector of columns, with all the running statistics in registers. Only the first time reads
 // from memory: it prefetches whole rows, which the others find in the cache.
 #include "core/formulas/moments.h"
-#include "cpu/kernels.h"
 #include "cpu/reducers.h"
+#include "cpu/sweep.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 namespace {
@@ -39,30 +39,50 @@ struct Running {
   }
 };
 
+// A chunk's state is a Running for each vector of columns.
 template <class T>
-class Statistics {
+class Statistics : public Operation<Acc<T>> {
  public:
-  Statistics(const StatisticsProblem& problem, const Context& context)
+  using A = Acc<T>;
+
+  explicit Statistics(const StatisticsProblem& problem)
       : p_(problem),
         plan_(problem.plan),
         x_(problem.x),
         weight_(static_cast<const A*>(problem.edge_weight), problem.heads),
-        vectors_(problem.heads * ceil_div(problem.head_size, kLanes<T>)),
-        threads_(sweep_threads(plan_, 4 * vectors_ * kVectorBytes, context)),
-        chunks_(context, plan_.num_chunks * vectors_) {}
+        vectors_(problem.heads * ceil_div(problem.head_size, kLanes<T>)) {}
 
-  void run() const {
-    parallel_for(plan_.num_tasks, threads_, [&](int64_t first, int64_t last, int) {
-      for (int64_t i = first; i < last; ++i) run_task(plan_.tasks[i]);
+  SweepSizes sizes() const {
+    return {.edge_bytes = 4 * vectors_ * kVectorBytes,
+            .state = vectors_ * int64_t{sizeof(State) / sizeof(A)}};
+  }
+
+  [[gnu::noinline, gnu::flatten]] void run(const Task& task, const TaskMemory<A>& memory) const {
+    for_each_row(plan_, task, [&](int64_t row, int64_t begin, int64_t end) {
+      const int64_t first = plan_.offsets[row];
+      for_each_vector([&](int64_t vector, int64_t head, auto span) {
+        const Vec<A> shift = begin < end ? message(first, head, span) : Vec<A>{};
+        const State state = reduce(begin, end, begin - first, shift, head, span);
+        if (task.chunk < 0) return write_results(row, state, shift, span);
+        reinterpret_cast<State*>(memory.chunk)[vector] = state;
+      });
     });
-    const int threads = threads_for(plan_.num_chunks * vectors_ * sizeof(State), threads_);
-    parallel_for(plan_.stats.heavy_rows, threads, [&](int64_t first, int64_t last, int) {
-      for (int64_t i = first; i < last; ++i) merge(plan_.heavy_rows[i]);
+  }
+
+  void merge(A* state, const A* later) const {
+    for (int64_t vector = 0; vector < vectors_; ++vector) {
+      reinterpret_cast<State*>(state)[vector].merge(reinterpret_cast<const State*>(later)[vector]);
+    }
+  }
+
+  void finish(int64_t row, A* state) const {
+    for_each_vector([&](int64_t vector, int64_t head, auto span) {
+      const Vec<A> shift = message(plan_.offsets[row], head, span);
+      write_results(row, reinterpret_cast<State*>(state)[vector], shift, span);
     });
   }
 
  private:
-  using A = Acc<T>;
   using State = Running<A>;
   static constexpr int64_t kAhead = 8;
 
@@ -81,20 +101,6 @@ class Statistics {
   Vec<A> message(int64_t e, int64_t head, Span span) const {
     const Vec<A> row = load(x_[plan_.neighbors[e]], span);
     return weight_ ? row * weight_[plan_.edge_ids[e]][head] : row;
-  }
-
-  [[gnu::flatten]] void run_task(const Task& task) const {
-    for (int64_t row = task.row_begin; row < task.row_end; ++row) {
-      const int64_t first = plan_.offsets[row];
-      const int64_t begin = max(first, task.edge_begin);
-      const int64_t end = min(plan_.offsets[row + 1], task.edge_end);
-      for_each_vector([&](int64_t vector, int64_t head, auto span) {
-        const Vec<A> shift = begin < end ? message(first, head, span) : Vec<A>{};
-        const State state = reduce(begin, end, begin - first, shift, head, span);
-        if (task.chunk < 0) return finish(row, state, shift, span);
-        chunks_.data()[task.chunk * vectors_ + vector] = state;
-      });
-    }
   }
 
   template <class Span>
@@ -125,18 +131,8 @@ class Statistics {
     return state;
   }
 
-  void merge(const HeavyRow& heavy) const {
-    for_each_vector([&](int64_t vector, int64_t head, auto span) {
-      State state = chunks_.data()[heavy.chunk_begin * vectors_ + vector];
-      for (int64_t chunk = heavy.chunk_begin + 1; chunk < heavy.chunk_end; ++chunk) {
-        state.merge(chunks_.data()[chunk * vectors_ + vector]);
-      }
-      finish(heavy.row, state, message(plan_.offsets[heavy.row], head, span), span);
-    });
-  }
-
   template <class Span>
-  void finish(int64_t row, const State& state, Vec<A> shift, Span span) const {
+  void write_results(int64_t row, const State& state, Vec<A> shift, Span span) const {
     const auto write = [&]<class U>(U, Rows rows, Vec<A> values) {
       if (rows.data != nullptr) store(Matrix<U>(rows)[row], span, values);
     };
@@ -165,14 +161,13 @@ class Statistics {
   Matrix<const T> x_;
   Matrix<const A> weight_;
   int64_t vectors_;
-  int threads_;
-  Scratch<State> chunks_;
 };
 
 }  // namespace
 
 void statistics(const StatisticsProblem& problem, const Context& context) {
-  visit_float(problem.dtype, [&]<class T>(T) { Statistics<T>(problem, context).run(); });
+  visit_float(problem.dtype,
+              [&]<class T>(T) { sweep(problem.plan, Statistics<T>(problem), context); });
 }
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -1,202 +1,113 @@
-// The skeleton of attention's passes, and of the others that have edge features. A row's running
-// state is an array of accumulators, which takes in the row block by block. A task owns the states
-// of its rows; a heavy row has a state for each chunk, and those are merged in order.
+// The skeleton of every kernel that goes over a plan's edges. Threads take tasks as they fall idle.
+// A task owns its rows' results; if it is a chunk of a heavy row, it owns a state instead, and the
+// row's states are merged afterwards. Every order is fixed, and nothing is atomic.
 #pragma once
 
-#include "cpu/block.h"
-#include "cpu/simd/math.h"
+#include "cpu/kernels.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 
-/// A block of one row's edges, and the thread's workspace for it.
-template <class A>
-struct Block {
-  int64_t row;
-  int count;
-  bool is_first;  ///< Of its row or chunk.
-  const NodeId* neighbors;
-  const EdgeId* edge_ids;
-  const NodeId* targets;  ///< Of each edge, in either direction. Set only with edge features.
-
-  Matrix<A> logits;   ///< [heads, kBlockEdges]; a backward pass turns them into their gradients.
-  Matrix<A> weights;  ///< Likewise.
-  Matrix<A> feat;     ///< [kBlockEdges, ...] The edges' features, widened.
-  Matrix<A> grad_feat;
-  Matrix<A> projected;  ///< Likewise, once they are projected; or their gradients.
-  A* totals;            ///< Sums over all edges, of which this block's group of tasks has its own.
-
-  /// Calls f(j) for the first edge j of each vector of edges.
-  template <class F>
-  ROWFOLD_INLINE void for_each_vector(const F& f) const {
-    unrolled<kBlockEdges / kLanes<A>>([&](auto v) {
-      if (v == 0 || v * kLanes<A> < count) f(v * kLanes<A>);
-    });
-  }
-
-  /// `v` in the lanes that are edges of this block, and `rest` in the others.
-  ROWFOLD_INLINE Vec<A> only_edges(int j, Vec<A> v, A rest) const {
-    return lane_ids<A>() < count - j ? v : splat(rest);
-  }
-
-  ROWFOLD_INLINE Vec<A> read(Matrix<const A> per_edge, int64_t head, int j) const {
-    return make_lanes<A>([&](int i) { return per_edge[edge_ids[j + i]][head]; });
-  }
-
-  ROWFOLD_INLINE void write(Matrix<A> per_edge, int64_t head, int j, Vec<A> v) const {
-    for (int i = 0; i < min(kLanes<A>, count - j); ++i) per_edge[edge_ids[j + i]][head] = v[i];
-  }
-
-  /// Prefetches the first line of the next block's counterpart of each row.
-  template <class T, class Id>
-  ROWFOLD_INLINE void prefetch_next(Matrix<T> rows, const Id* ids) const {
-    for (int j = 0; j < count; ++j) prefetch(rows[ids[j + kBlockEdges]]);
-  }
+/// What an operation needs. All but the first are counts of accumulators.
+struct SweepSizes {
+  int64_t edge_bytes = 0;  ///< About how much an edge moves, which sets the number of threads.
+  int64_t state = 0;       ///< A chunk's partial result.
+  int64_t workspace = 0;   ///< For each thread.
+  int64_t totals = 0;      ///< Sums over all edges.
 };
 
-/// What one pass does with a row.
+/// What a task may write besides its results. Each array starts on a cache line.
 template <class A>
-class Pass {
- public:
-  virtual ~Pass() = default;
-  /// States start as zeros.
-  virtual int64_t state_size() const = 0;
-  virtual void add(const Block<A>& block, A* state) const = 0;
-  virtual void merge(A* state, const A* later) const = 0;
-  virtual void finish(int64_t row, const A* state) const = 0;
+struct TaskMemory {
+  A* chunk;      ///< Where a chunk leaves its state. Whole rows have none.
+  A* workspace;  ///< Zeros at first, and then whatever the thread's last task left.
+  A* totals;     ///< To be added to.
 };
 
-/// Sizes inside a state are whole vectors, so that it is never stored to under a mask.
+/// What an operation with accumulators of type A may leave unsaid. All threads share one; it also
+/// provides
+///   SweepSizes sizes(), and
+///   void run(const Task&, const TaskMemory<A>&)   which finishes whole rows itself.
 template <class A>
-constexpr int64_t padded(int64_t size) {
-  return round_up(size, kLanes<A>);
+struct Operation {
+  using Accumulator = A;
+
+  /// Takes the state of a heavy row's next chunk into that of the chunks before it.
+  void merge(A* /*state*/, const A* /*later*/) const {}
+  /// Writes a heavy row's results.
+  void finish(int64_t /*row*/, A* /*state*/) const {}
+  void finish_totals(const A* /*totals*/) const {}
+};
+
+/// Calls f(row, begin, end) for each row of a task, with the part of its edges that the task has.
+template <class F>
+ROWFOLD_INLINE void for_each_row(const PlanView& plan, const Task& task, const F& f) {
+  for (int64_t row = task.row_begin; row < task.row_end; ++row) {
+    f(row, max(plan.offsets[row], task.edge_begin), min(plan.offsets[row + 1], task.edge_end));
+  }
 }
 
-struct SweepSizes {
-  int64_t heads = 0;      ///< The rows of a block's logits.
-  int64_t feat = 0;       ///< The columns of its features,
-  int64_t projected = 0;  ///< and of their projections.
-  int64_t totals = 0;     ///< The sums over all edges that are kept for `total()`.
-  int64_t work = 0;       ///< About how many numbers an edge moves.
-};
+namespace sweeping {
 
+/// Arrays of one size, no two of which share a cache line.
 template <class A>
-class Sweep {
+class Arrays {
  public:
-  Sweep(const PlanView& plan, bool by_source, const Pass<A>& pass, const SweepSizes& sizes,
-        const Context& context)
-      : plan_(plan),
-        pass_(pass),
-        by_source_(by_source),
-        heads_(sizes.heads),
-        feat_width_(sizes.feat),
-        projected_width_(sizes.projected),
-        state_size_(round_up(pass.state_size(), kLine)),
-        totals_size_(round_up(sizes.totals, kLine)),
-        thread_size_(state_size_ + kBlockEdges * (2 * heads_ + 2 * feat_width_ + projected_width_)),
-        threads_(sweep_threads(plan, sizes.work * sizeof(A), context)),
-        groups_(sizes.totals == 0 ? plan.num_tasks
-                                  : min(plan.num_tasks, most_groups(sizes.totals))),
-        thread_memory_(context, threads_ * thread_size_),
-        chunk_states_(context, plan.num_chunks * state_size_),
-        totals_(context, groups_ * totals_size_) {}
+  Arrays(const Context& context, int64_t count, int64_t size)
+      : stride_(round_up(size, kLineBytes / sizeof(A))), memory_(context, count * stride_) {}
 
-  void run() const {
-    zero_row(thread_memory_.data(), threads_ * thread_size_);
-    parallel_for(groups_, threads_, [&](int64_t first, int64_t last, int thread) {
-      for (int64_t group = first; group < last; ++group) run_group(group, thread);
-    });
-    const int threads = threads_for(plan_.num_chunks * state_size_ * sizeof(A), threads_);
-    parallel_for(plan_.stats.heavy_rows, threads, [&](int64_t first, int64_t last, int) {
-      for (const HeavyRow* heavy = plan_.heavy_rows + first; heavy < plan_.heavy_rows + last;
-           ++heavy) {
-        A* state = chunk_state(heavy->chunk_begin);
-        for (int64_t chunk = heavy->chunk_begin + 1; chunk < heavy->chunk_end; ++chunk) {
-          pass_.merge(state, chunk_state(chunk));
-        }
-        pass_.finish(heavy->row, state);
-      }
-    });
-  }
-
-  /// Writes `size` of the sums over all edges, starting from the `first`.
-  void total(int64_t first, int64_t size, A* out) const {
-    for_each_span<A>(size, [&](auto span) {
-      Vec<A> sum{};
-      for (int64_t group = 0; group < groups_; ++group) {
-        sum += load(totals_.data() + group * totals_size_ + first, span);
-      }
-      store(out, span, sum);
-    });
-  }
+  A* operator[](int64_t i) const { return memory_.data() + i * stride_; }
 
  private:
-  static constexpr int64_t kLine = kLineBytes / sizeof(A);
+  int64_t stride_;
+  Scratch<A> memory_;
+};
 
-  // Totals are summed by fixed groups of tasks, not by threads, to be reproducible: as many groups
-  // as 4 million sums allow, but enough to share out.
-  static int64_t most_groups(int64_t num_totals) {
-    return max<int64_t>(64, min<int64_t>(1024, (int64_t{4} << 20) / num_totals));
-  }
+/// Totals are summed by fixed groups of tasks, not by threads, to be reproducible: as many groups
+/// as 4 million sums allow, but enough to share out.
+inline int64_t count_groups(int64_t tasks, int64_t totals) {
+  if (totals == 0) return tasks;
+  const int64_t most = max<int64_t>(64, min<int64_t>(1024, (int64_t{4} << 20) / totals));
+  return max<int64_t>(1, min(tasks, most));
+}
 
-  A* chunk_state(int64_t chunk) const { return chunk_states_.data() + chunk * state_size_; }
+}  // namespace sweeping
 
-  void run_group(int64_t group, int thread) const {
-    A* memory = thread_memory_.data() + thread * thread_size_;
-    const auto take = [&](int64_t rows, int64_t width) {
-      memory += rows * width;
-      return Matrix<A>(memory - rows * width, width);
-    };
-    A* const row_state = take(1, state_size_).data;
-    Block<A> block{};
-    block.logits = take(heads_, kBlockEdges);
-    block.weights = take(heads_, kBlockEdges);
-    block.feat = take(kBlockEdges, feat_width_);
-    block.grad_feat = take(kBlockEdges, feat_width_);
-    block.projected = take(kBlockEdges, projected_width_);
-    block.totals = totals_.data() + group * totals_size_;
-    zero_row(block.totals, totals_size_);
+template <class Op>
+void sweep(const PlanView& plan, const Op& op, const Context& context) {
+  using A = typename Op::Accumulator;
+  const SweepSizes sizes = op.sizes();
+  const int threads = sweep_threads(plan, sizes.edge_bytes, context);
+  const int64_t groups = sweeping::count_groups(plan.num_tasks, sizes.totals);
+  const sweeping::Arrays<A> chunks(context, plan.num_chunks, sizes.state);
+  const sweeping::Arrays<A> workspaces(context, threads, sizes.workspace);
+  const sweeping::Arrays<A> totals(context, groups, sizes.totals);
+  for (int thread = 0; thread < threads; ++thread) zero_row(workspaces[thread], sizes.workspace);
 
-    const Task* const last = plan_.tasks + plan_.num_tasks * (group + 1) / groups_;
-    for (const Task* task = plan_.tasks + plan_.num_tasks * group / groups_; task < last; ++task) {
-      A* state = task->chunk < 0 ? row_state : chunk_state(task->chunk);
-      for (block.row = task->row_begin; block.row < task->row_end; ++block.row) {
-        run_segment(block, max(plan_.offsets[block.row], task->edge_begin),
-                    min(plan_.offsets[block.row + 1], task->edge_end), state);
-        if (task->chunk < 0) pass_.finish(block.row, state);
+  const auto first_task = [&](int64_t group) {
+    return plan.tasks + (groups == plan.num_tasks ? group : plan.num_tasks * group / groups);
+  };
+  parallel_for(groups, threads, [&](int64_t first, int64_t last, int thread) {
+    for (int64_t group = first; group < last; ++group) {
+      zero_row(totals[group], sizes.totals);
+      for (const Task *task = first_task(group), *end = first_task(group + 1); task < end; ++task) {
+        A* const chunk = task->chunk < 0 ? nullptr : chunks[task->chunk];
+        op.run(*task, {chunk, workspaces[thread], totals[group]});
       }
     }
-  }
+  });
 
-  void run_segment(Block<A> block, int64_t begin, int64_t end, A* state) const {
-    NodeId same_target[2 * kBlockEdges];
-    if (feat_width_ > 0) {
-      for (NodeId& target : same_target) target = static_cast<NodeId>(block.row);
+  const int mergers = threads_for(plan.num_chunks * sizes.state * sizeof(A), threads);
+  parallel_for(plan.stats.heavy_rows, mergers, [&](int64_t first, int64_t last, int) {
+    for (int64_t i = first; i < last; ++i) {
+      const auto [row, begin, end] = plan.heavy_rows[i];
+      for (int64_t chunk = begin + 1; chunk < end; ++chunk) op.merge(chunks[begin], chunks[chunk]);
+      op.finish(row, chunks[begin]);
     }
-    zero_row(state, state_size_);
-    for (int64_t e = begin; e < end; e += kBlockEdges) {
-      block.count = static_cast<int>(min<int64_t>(kBlockEdges, end - e));
-      block.is_first = e == begin;
-      block.neighbors = plan_.neighbors + e;
-      block.edge_ids = plan_.edge_ids + e;
-      block.targets = by_source_ ? block.neighbors : same_target;
-      pass_.add(block, state);
-    }
-  }
+  });
 
-  const PlanView& plan_;
-  const Pass<A>& pass_;
-  bool by_source_;
-  int64_t heads_;
-  int64_t feat_width_;
-  int64_t projected_width_;
-  int64_t state_size_;
-  int64_t totals_size_;
-  int64_t thread_size_;
-  int threads_;
-  int64_t groups_;
-  Scratch<A> thread_memory_;
-  Scratch<A> chunk_states_;
-  Scratch<A> totals_;
-};
+  if (sizes.totals == 0) return;
+  for (int64_t group = 1; group < groups; ++group) add_row(totals[group], totals[0], sizes.totals);
+  op.finish_totals(totals[0]);
+}
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -31,8 +31,8 @@ struct Panel {
   Matrix<Result<T>> out;
   Matrix<Acc<T>> wide_out;  ///< For sums of half types, in place of `out`.
   Matrix<uint32_t> winner;
-  Matrix<Acc<T>> chunk_out;
-  Matrix<uint32_t> chunk_winner;
+  Acc<T>* chunk_out;  ///< For a chunk, in place of `out` and `winner`.
+  uint32_t* chunk_winner;
 };
 
 /// A panel of N vectors; N = 0 is a row narrower than one vector. The last vector ends at the last
@@ -64,8 +64,8 @@ class PanelKernel {
     const PanelKernel kernel(panel);
     const int64_t* offsets = panel.plan->offsets;
     if (task.chunk >= 0) {
-      kernel.store_chunk(task.chunk, kernel.reduce(task.edge_begin, task.edge_end,
-                                                   task.edge_begin - offsets[task.row_begin]));
+      kernel.store_chunk(
+          kernel.reduce(task.edge_begin, task.edge_end, task.edge_begin - offsets[task.row_begin]));
       return;
     }
     for (int64_t row = task.row_begin, last = task.row_end; row < last; ++row) {
@@ -147,10 +147,10 @@ class PanelKernel {
     }
   }
 
-  void store_chunk(int64_t chunk, const State& state) const {
+  void store_chunk(const State& state) const {
     unrolled<kVectors>([&](auto v) {
-      store(p_.chunk_out[chunk], shape_.span(v), state.value[v]);
-      if constexpr (!kSums) store_ids<T>(p_.chunk_winner[chunk], shape_.span(v), state.winner[v]);
+      store(p_.chunk_out, shape_.span(v), state.value[v]);
+      if constexpr (!kSums) store_ids<T>(p_.chunk_winner, shape_.span(v), state.winner[v]);
     });
   }
 

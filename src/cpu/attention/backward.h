@@ -102,6 +102,8 @@ class BackwardPass final : public Pass<Acc<T>> {
     }
   }
 
+  void finish_totals(const A* totals) const override { scorer_.finish_totals(totals); }
+
  private:
   // Turns logits into their gradients, and the weights' gradients into the weights.
   void through_softmax(const Block<A>& block, int64_t head, int j) const {

@@ -43,15 +43,16 @@ class Gatv2Scorer final : public Scorer<T> {
     }
   }
 
-  void finish_totals(const Sweep<A>& sweep) const override {
+  void finish_totals(const A* totals) const override {
     const Matrix<A> grad_att(this->grad_.att);
     const Matrix<A> grad_projection(this->grad_.edge_projection);
     const int64_t head_size = padded<A>(this->size_);
     for (int64_t head = 0; grad_att && head < this->heads_; ++head) {
-      sweep.total(head * head_size, this->size_, grad_att[head]);
+      copy_row(totals + head * head_size, grad_att[head], this->size_);
     }
     for (int64_t k = 0; grad_projection && k < this->p_.edge_size; ++k) {
-      sweep.total(this->heads_ * head_size + k * padded<A>(width()), width(), grad_projection[k]);
+      copy_row(totals + this->heads_ * head_size + k * padded<A>(width()), grad_projection[k],
+               width());
     }
   }
 

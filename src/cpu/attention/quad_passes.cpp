@@ -212,6 +212,8 @@ class Backward final : public Pass<float> {
     }
   }
 
+  void finish_totals(const float* totals) const override { scorer_.finish_totals(totals); }
+
  private:
   static constexpr bool kBySource = Scorer::kBySource;
 
@@ -252,7 +254,7 @@ void visit_scorer(const Problem& problem, const F& f) {
   return f(Dot<kStage>(problem));
 }
 
-SweepSizes sizes_of(const AttentionProblem& p, int64_t totals) {
+PassSizes sizes_of(const AttentionProblem& p, int64_t totals) {
   return {.totals = totals, .work = p.heads * (p.key_size + p.value_size + 4)};
 }
 
@@ -261,10 +263,8 @@ void sweep_backward(const Problem& problem, const Record* records, const Context
   constexpr bool kBySource = kStage == Stage::kBySource;
   visit_scorer<kStage>(problem, [&](const auto& scorer) {
     const Backward pass(problem, scorer, records);
-    const Sweep<float> sweep(kBySource ? problem.transpose : problem.plan, kBySource, pass,
-                             sizes_of(problem, scorer.num_totals()), context);
-    sweep.run();
-    scorer.finish_totals(sweep);
+    sweep_blocks(kBySource ? problem.transpose : problem.plan, kBySource, pass,
+                 sizes_of(problem, scorer.num_totals()), context);
   });
 }
 
@@ -326,7 +326,7 @@ void attention(const AttentionProblem& whole, const Context& context) {
   const Problem& problem = split.problem();
   visit_scorer<Stage::kForward>(problem, [&](const auto& scorer) {
     const Forward pass(problem, scorer);
-    Sweep<float>(problem.plan, false, pass, sizes_of(problem, 0), context).run();
+    sweep_blocks(problem.plan, false, pass, sizes_of(problem, 0), context);
   });
 }
 

@@ -89,7 +89,7 @@ class Ends {
 
   int64_t gradient_size() const { return 4 * padded<float>(p_.key_size); }
   int64_t num_totals() const { return 0; }
-  void finish_totals(const Sweep<float>& /*sweep*/) const {}
+  void finish_totals(const float* /*totals*/) const {}
 
  protected:
   const Problem& p_;
@@ -211,12 +211,12 @@ class Gatv2 : public Ends<kStage> {
     });
   }
 
-  void finish_totals(const Sweep<float>& sweep) const {
+  void finish_totals(const float* totals) const {
     const Rows grad_att = this->p_.grad_in.att;
     const int64_t size = this->p_.key_size;
     for (int64_t head = 0; !this->kBySource && grad_att.data != nullptr && head < this->p_.heads;
          ++head) {
-      sweep.total(head * padded<float>(size), size, this->p_.share_of(grad_att, head));
+      copy_row(totals + head * padded<float>(size), this->p_.share_of(grad_att, head), size);
     }
   }
 

@@ -5,8 +5,8 @@
 // One or two heads are *split* into four, which share their logits.
 #pragma once
 
+#include "cpu/pass.h"
 #include "cpu/reducers.h"
-#include "cpu/sweep.h"
 
 // GCC leaves a large lambda out of line if it is called from a ROWFOLD_INLINE function, even under
 // gnu::flatten. What the lambda captures then lives in memory.

@@ -48,7 +48,7 @@ class Scorer {
   virtual void add_gradient(const Block<A>& block, A* state) const = 0;
   /// `grad_value` is the state of the values' gradient, in a sweep by source.
   virtual void finish_gradient(int64_t row, const A* state, const A* grad_value) const = 0;
-  virtual void finish_totals(const Sweep<A>& /*sweep*/) const {}
+  virtual void finish_totals(const A* /*totals*/) const {}
 
  protected:
   virtual void scores(const Block<A>& block) const = 0;

@@ -177,7 +177,7 @@ ROWFOLD_INLINE void store_ids(uint32_t* row, Span span, Mask<T> ids) {
 }
 
 /// A store that bypasses the cache, which spares reading the line first. The address must be
-/// aligned to the vector, and the thread must call stream_fence() before others read it.
+/// aligned to the vector, and others may read it only after stream_fence() or parallel_for returns.
 template <class V>
 ROWFOLD_INLINE void stream_bits(void* row, Whole span, V v) {
   [[maybe_unused]] auto* first = static_cast<Lane<V>*>(row) + span.offset;
