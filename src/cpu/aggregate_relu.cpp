@@ -25,7 +25,7 @@ class ReluPass final : public Pass<Acc<T>> {
                           .projected = p_.projects ? p_.width : 0,
                           .totals = grad_projection_ ? rows * row_size : 0,
                           .work = (2 + rows / 4) * p_.width};
-    sweep_blocks(p_.plan, kBackward, *this, sizes, context);
+    sweep_blocks(p_.plan, *this, sizes, context);
   }
 
   int64_t state_size() const override { return padded<A>(p_.width); }
@@ -53,7 +53,7 @@ class ReluPass final : public Pass<Acc<T>> {
 
   void merge(A* state, const A* later) const override { add_row(later, state, state_size()); }
 
-  [[gnu::flatten]] void finish(int64_t row, const A* state) const override {
+  [[gnu::flatten]] void finish(int64_t row, A* state) const override {
     if (sums_) copy_row(state, sums_[row], p_.width);
   }
 

@@ -1,5 +1,5 @@
-// Attention is a sweep (pass.h) of a pass (attention/forward.h, backward.h) that calls a scorer
-// (gat.h, gatv2.h, dot.h). They meet through one virtual call a block, so they do not multiply.
+// Attention is a sweep of a pass (attention/forward.h, backward.h) that calls a scorer (gat.h,
+// gatv2.h, dot.h). Both work a strip at a time (strip.h), and leave its rows to row_loop.h.
 #include "cpu/attention/backward.h"
 #include "cpu/attention/dot.h"
 #include "cpu/attention/forward.h"
@@ -9,73 +9,65 @@
 namespace rowfold::ROWFOLD_TARGET {
 namespace {
 
-template <class A>
-PassSizes sizes_of(const AttentionProblem& p, int64_t totals) {
-  constexpr int64_t kLine = kLineBytes / sizeof(A);
-  const bool adds_features = p.score == Score::kGatv2 && p.in.edge_feat.data != nullptr;
-  return {.heads = p.heads,
-          .feat = p.edge_heads * p.edge_size,
-          .projected = adds_features ? p.heads * p.key_size : 0,
-          .totals = totals,
-          .work = p.heads * (p.key_size + p.value_size + kLine)};
-}
-
-template <class T, class F>
-void visit_scorer(const AttentionBackwardProblem& problem, bool by_source, const F& f) {
+template <class A, class F>
+void visit_scorer(const AttentionBackwardProblem& problem, Stage stage, const F& f) {
   switch (problem.score) {
     case Score::kNone:
-      return f(ZeroScorer<T>(problem, by_source));
+      return f(ZeroScorer<A>(problem, stage));
     case Score::kGat:
-      return f(GatScorer<T>(problem, by_source));
+      return f(GatScorer<A>(problem, stage));
     case Score::kGatv2:
-      return f(Gatv2Scorer<T>(problem, by_source));
+      return f(Gatv2Scorer<A>(problem, stage));
     case Score::kDot:
-      return f(DotScorer<T>(problem, by_source));
+      return f(DotScorer<A>(problem, stage));
   }
 }
 
-template <class T>
-void forward(const AttentionBackwardProblem& problem, const Context& context) {
-  visit_scorer<T>(problem, false, [&](const Scorer<T>& scorer) {
-    const auto run = [&](const Pass<Acc<T>>& pass) {
-      sweep_blocks(problem.plan, false, pass, sizes_of<Acc<T>>(problem, 0), context);
-    };
-    run(ForwardPass<T>(problem, scorer));
-    if (problem.out.weights.data != nullptr) run(WeightsPass<T>(problem, scorer));
-  });
+template <class A>
+void run(const AttentionProblem& p, const PlanView& plan, const Pass<A>& pass, PassSizes sizes,
+         const Context& context) {
+  sizes.work = p.heads * (p.key_size + p.value_size + kLineBytes / int64_t{sizeof(A)});
+  sweep_blocks(plan, pass, sizes, context);
 }
 
-template <class T>
-void backward(const AttentionBackwardProblem& problem, const Context& context) {
-  using A = Acc<T>;
-  const int64_t rows = problem.plan.num_rows;
-  const int64_t record_width = problem.heads * kRecordSize;
-  const Scratch<A> records(context, rows * record_width);
-  const int threads = sweep_threads(problem.plan, record_width * sizeof(A), context);
-  parallel_for(rows, threads, [&](int64_t first, int64_t last, int) {
-    for (int64_t row = first; row < last; ++row) {
-      fill_records<T>(problem, row, records.data() + row * record_width);
-    }
+template <class A>
+void forward(const AttentionBackwardProblem& p, const Context& context) {
+  visit_scorer<A>(p, Stage::kForward, [&](const auto& scorer) {
+    run<A>(p, p.plan, ForwardPass(p, scorer), scorer.sizes(), context);
   });
+  if (p.out.weights.data != nullptr) run<A>(p, p.plan, WeightsPass<A>(p), {}, context);
+}
 
-  const auto run = [&](const PlanView& plan, bool by_source) {
-    visit_scorer<T>(problem, by_source, [&](const Scorer<T>& scorer) {
-      const BackwardPass<T> pass(problem, scorer, {records.data(), record_width}, by_source);
-      sweep_blocks(plan, by_source, pass, sizes_of<A>(problem, scorer.num_totals()), context);
+template <class A>
+void backward(const AttentionBackwardProblem& p, const Context& context) {
+  const int64_t rows = p.plan.num_rows;
+  const Scratch<A> memory(context, rows * p.heads * kRecordFields);
+  const Matrix<A> records(memory.data(), p.heads * kRecordFields);
+  const RecordMaker<A> maker(p);
+  const int64_t edges = p.grad_out.weights.data != nullptr ? p.plan.num_edges : 0;
+  const int64_t numbers =
+      rows * p.heads * (2 * p.value_size + kRecordFields) + edges * (2 * p.heads + 16);
+  parallel_for(rows, threads_for(numbers * sizeof(A), context.threads),
+               [&](int64_t first, int64_t last, int) { maker.fill(first, last, records); });
+
+  const auto run_stage = [&](Stage stage) {
+    visit_scorer<A>(p, stage, [&]<class S>(const S& scorer) {
+      const BackwardPass<S> pass(p, scorer, {records.data, records.stride});
+      run<A>(p, scorer.plan(), pass, scorer.sizes(), context);
     });
   };
-  if (problem.for_targets) run(problem.plan, false);
-  if (problem.for_sources) run(problem.transpose, true);
+  if (p.for_targets) run_stage(Stage::kByTarget);
+  if (p.for_sources) run_stage(Stage::kBySource);
 }
 
 }  // namespace
 
 void attention(const AttentionProblem& problem, const Context& context) {
-  visit_float(problem.dtype, [&]<class T>(T) { forward<T>({problem}, context); });
+  (problem.dtype == DType::kFloat64 ? forward<double> : forward<float>)({problem}, context);
 }
 
 void attention_backward(const AttentionBackwardProblem& problem, const Context& context) {
-  visit_float(problem.dtype, [&]<class T>(T) { backward<T>(problem, context); });
+  (problem.dtype == DType::kFloat64 ? backward<double> : backward<float>)(problem, context);
 }
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -16,35 +16,12 @@ struct Block {
   bool is_first;  ///< Of its row or chunk.
   const NodeId* neighbors;
   const EdgeId* edge_ids;
-  const NodeId* targets;  ///< Of each edge, in either direction. Set only with edge features.
 
-  Matrix<A> logits;   ///< [heads, kBlockEdges]; a backward pass turns them into their gradients.
-  Matrix<A> weights;  ///< Likewise.
-  Matrix<A> feat;     ///< [kBlockEdges, ...] The edges' features, widened.
+  Matrix<A> feat;  ///< [kBlockEdges, ...] The edges' features, widened.
   Matrix<A> grad_feat;
   Matrix<A> projected;  ///< Likewise, once they are projected; or their gradients.
-  A* totals;            ///< Sums over all edges, of which this block's group of tasks has its own.
-
-  /// Calls f(j) for the first edge j of each vector of edges.
-  template <class F>
-  ROWFOLD_INLINE void for_each_vector(const F& f) const {
-    unrolled<kBlockEdges / kLanes<A>>([&](auto v) {
-      if (v == 0 || v * kLanes<A> < count) f(v * kLanes<A>);
-    });
-  }
-
-  /// `v` in the lanes that are edges of this block, and `rest` in the others.
-  ROWFOLD_INLINE Vec<A> only_edges(int j, Vec<A> v, A rest) const {
-    return lane_ids<A>() < count - j ? v : splat(rest);
-  }
-
-  ROWFOLD_INLINE Vec<A> read(Matrix<const A> per_edge, int64_t head, int j) const {
-    return make_lanes<A>([&](int i) { return per_edge[edge_ids[j + i]][head]; });
-  }
-
-  ROWFOLD_INLINE void write(Matrix<A> per_edge, int64_t head, int j, Vec<A> v) const {
-    for (int i = 0; i < min(kLanes<A>, count - j); ++i) per_edge[edge_ids[j + i]][head] = v[i];
-  }
+  const A* zeros;
+  A* totals;  ///< Sums over all edges, of which this block's group of tasks has its own.
 
   /// Prefetches the first line of the next block's counterpart of each row.
   template <class T, class Id>
@@ -56,13 +33,13 @@ struct Block {
 /// Sizes inside a state are whole vectors, so that it is never stored to under a mask.
 template <class A>
 constexpr int64_t padded(int64_t size) {
-  return round_up(size, kLanes<A>);
+  return (size + kLanes<A> - 1) & -int64_t{kLanes<A>};
 }
 
 struct PassSizes {
-  int64_t heads = 0;      ///< The rows of a block's logits.
-  int64_t feat = 0;       ///< The columns of its features,
-  int64_t projected = 0;  ///< and of their projections.
+  int64_t feat = 0;       ///< The columns of a block's features,
+  int64_t projected = 0;  ///< of their projections,
+  int64_t zeros = 0;      ///< and of its row of zeros.
   int64_t totals = 0;     ///< The sums over all edges.
   int64_t work = 0;       ///< About how many numbers an edge moves.
 };
@@ -76,7 +53,7 @@ class Pass {
   virtual int64_t state_size() const = 0;
   virtual void add(const Block<A>& block, A* state) const = 0;
   virtual void merge(A* state, const A* later) const = 0;
-  virtual void finish(int64_t row, const A* state) const = 0;
+  virtual void finish(int64_t row, A* state) const = 0;
   virtual void finish_totals(const A* /*totals*/) const {}
 };
 
@@ -84,17 +61,13 @@ class Pass {
 template <class A>
 class Blockwise : public Operation<A> {
  public:
-  Blockwise(const PlanView& plan, bool by_source, const Pass<A>& pass, const PassSizes& sizes)
-      : plan_(plan),
-        pass_(pass),
-        by_source_(by_source),
-        sizes_(sizes),
-        state_size_(pass.state_size()) {}
+  Blockwise(const PlanView& plan, const Pass<A>& pass, const PassSizes& sizes)
+      : plan_(plan), pass_(pass), sizes_(sizes), state_size_(pass.state_size()) {}
 
   SweepSizes sizes() const {
-    const int64_t columns = 2 * sizes_.heads + 2 * sizes_.feat + sizes_.projected;
-    return {sizes_.work * int64_t{sizeof(A)}, state_size_, state_size_ + kBlockEdges * columns,
-            sizes_.totals};
+    const int64_t columns = 2 * sizes_.feat + sizes_.projected;
+    return {sizes_.work * int64_t{sizeof(A)}, state_size_,
+            state_size_ + kBlockEdges * columns + sizes_.zeros, sizes_.totals};
   }
 
   void run(const Task& task, const TaskMemory<A>& memory) const {
@@ -105,27 +78,21 @@ class Blockwise : public Operation<A> {
     };
     A* const row_state = take(1, state_size_).data;
     A* const state = task.chunk < 0 ? row_state : memory.chunk;
-    NodeId same_target[2 * kBlockEdges];
     Block<A> block{};
-    block.logits = take(sizes_.heads, kBlockEdges);
-    block.weights = take(sizes_.heads, kBlockEdges);
     block.feat = take(kBlockEdges, sizes_.feat);
     block.grad_feat = take(kBlockEdges, sizes_.feat);
     block.projected = take(kBlockEdges, sizes_.projected);
+    block.zeros = take(1, sizes_.zeros).data;
     block.totals = memory.totals;
 
     for_each_row(plan_, task, [&](int64_t row, int64_t begin, int64_t end) {
       block.row = row;
-      if (sizes_.feat > 0) {
-        for (NodeId& target : same_target) target = static_cast<NodeId>(row);
-      }
       zero_row(state, state_size_);
       for (int64_t e = begin; e < end; e += kBlockEdges) {
         block.count = static_cast<int>(min<int64_t>(kBlockEdges, end - e));
         block.is_first = e == begin;
         block.neighbors = plan_.neighbors + e;
         block.edge_ids = plan_.edge_ids + e;
-        block.targets = by_source_ ? block.neighbors : same_target;
         pass_.add(block, state);
       }
       if (task.chunk < 0) pass_.finish(row, state);
@@ -139,15 +106,14 @@ class Blockwise : public Operation<A> {
  private:
   const PlanView& plan_;
   const Pass<A>& pass_;
-  bool by_source_;
   PassSizes sizes_;
   int64_t state_size_;
 };
 
 template <class A>
-void sweep_blocks(const PlanView& plan, bool by_source, const Pass<A>& pass, const PassSizes& sizes,
+void sweep_blocks(const PlanView& plan, const Pass<A>& pass, const PassSizes& sizes,
                   const Context& context) {
-  sweep(plan, Blockwise<A>(plan, by_source, pass, sizes), context);
+  sweep(plan, Blockwise<A>(plan, pass, sizes), context);
 }
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -2,146 +2,215 @@
 // for what belongs to targets, edges and parameters, and by source for what belongs to sources.
 #pragma once
 
-#include "cpu/attention/forward.h"
+#include "cpu/attention/edge_columns.h"
+#include "cpu/attention/scorer.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 
-/// What both sweeps need to know of each softmax, in one record that a single load fetches.
-enum RecordField : uint8_t { kShift, kInverseSum, kMeanGradient, kRecordSize = 4 };
+/// What both sweeps need to know of a target. A strip's *record* is these fields in turn, each with
+/// a number for each head: at most a cache line of floats.
+enum RecordField : uint8_t { kShift, kInverseSum, kMeanGradient, kGatScore, kRecordFields };
 
-/// The weighted mean of a row's weight gradients is <grad_out, out>, so it takes no sweep.
-template <class T>
-[[gnu::flatten]] void fill_records(const AttentionBackwardProblem& p, int64_t row, Acc<T>* record) {
-  using A = Acc<T>;
-  const auto dot = [&](Rows a, Rows b, int64_t head, int64_t size) {
-    Vec<A> sum{};
-    for_each_span<T>(size, [&](auto span) {
-      sum = fma(load(Matrix<const T>(a)[row] + head * size, span),
-                load(Matrix<const T>(b)[row] + head * size, span), sum);
-    });
-    // Added up as the sweeps do it, so that a lone edge's logit gets a gradient of exactly 0.
-    return sum_lanes(sum, sum, sum, sum)[0];
-  };
-  const A* saved = Matrix<const A>(p.out.softmax)[row];
-  const Matrix<const A> weights(p.out.weights);
-  const Matrix<const A> grad_weights(p.grad_out.weights);
-  for (int64_t head = 0; head < p.heads; ++head, record += kRecordSize) {
-    double of_weights = 0;
-    for (int64_t e = p.plan.offsets[row]; grad_weights && e < p.plan.offsets[row + 1]; ++e) {
-      of_weights += weights[p.plan.edge_ids[e]][head] * grad_weights[p.plan.edge_ids[e]][head];
+/// The weighted mean of a row's weight gradients is <grad_out, out>, so it takes no sweep. It is
+/// added up as the sweeps add up each of them, so that a lone edge's logit gets a gradient of 0.
+template <class A>
+class RecordMaker {
+ public:
+  explicit RecordMaker(const AttentionBackwardProblem& problem)
+      : p_(problem),
+        columns_(problem),
+        grad_out_(problem.dtype, problem.grad_out.out, {problem.heads, problem.value_size}),
+        dots_(DotLoop<A>::template over<Fetch::kFirstHalf>(
+            {problem.dtype, problem.out.out, {problem.heads, problem.value_size}})) {}
+
+  [[gnu::flatten]] void fill(int64_t first_row, int64_t last_row, Matrix<A> records) const {
+    NodeId ids[kPlanPadding] = {};
+    const Block<A> block{.count = 1};
+    for (int64_t row = first_row; row < last_row; ++row) {
+      ids[0] = static_cast<NodeId>(row);
+      cut_into_strips<A>(p_.heads, [&]<int kHeads>(std::integral_constant<int, kHeads>,
+                                                   int64_t first_head,
+                                                   int64_t index) ROWFOLD_LAMBDA {
+        const Strip<A, kHeads> strip{block, 1, first_head, index};
+        Numbers<A, kHeads> means;
+        if (p_.value_size > 0) {
+          dots_(strip, ids, {grad_out_[row], means.at});
+        } else {
+          means.set(0, Vec<A>{});
+        }
+        if (columns_ || p_.grad_out.weights.data != nullptr) {
+          for (int i = 0; i < kHeads; ++i) add_edge_terms(row, strip.first_head + i, means.at[i]);
+        }
+        const A* saved = Matrix<const A>(p_.out.softmax)[row] + 2 * strip.first_head;
+        A* record = records[row] + kRecordFields * strip.first_head;
+        unrolled<kHeads>([&](auto i) {
+          record[kShift * kHeads + i] = saved[2 * i];
+          record[kInverseSum * kHeads + i] = saved[2 * i + 1];
+          record[kMeanGradient * kHeads + i] = means.at[i];
+          record[kGatScore * kHeads + i] =
+              p_.score == Score::kGat ? Matrix<const A>(p_.in.dst)[row][strip.first_head + i] : 0;
+        });
+      });
     }
-    const int64_t edge_size = p.score == Score::kDot ? p.edge_size : 0;
-    record[kShift] = saved[2 * head];
-    record[kInverseSum] = saved[2 * head + 1];
-    record[kMeanGradient] = dot(p.out.out, p.grad_out.out, head, p.value_size) +
-                            dot(p.out.edge_out, p.grad_out.edge_out, head, edge_size) +
-                            static_cast<A>(of_weights);
-    record[kRecordSize - 1] = 0;
   }
-}
+
+ private:
+  [[gnu::noinline]] void add_edge_terms(int64_t row, int64_t head, A& mean) const {
+    if (columns_) mean += columns_.dot(p_.out.edge_out, p_.grad_out.edge_out, row, head);
+    const Matrix<const A> weights(p_.out.weights);
+    const Matrix<const A> grads(p_.grad_out.weights);
+    double sum = 0;
+    for (int64_t e = p_.plan.offsets[row]; grads && e < p_.plan.offsets[row + 1]; ++e) {
+      sum += weights[p_.plan.edge_ids[e]][head] * grads[p_.plan.edge_ids[e]][head];
+    }
+    mean += static_cast<A>(sum);
+  }
+
+  const AttentionBackwardProblem& p_;
+  EdgeColumns<A> columns_;
+  Table grad_out_;
+  DotLoop<A> dots_;
+};
 
 /// A row's state is the scorer's gradient, followed by the values' in a sweep by source.
-template <class T>
-class BackwardPass final : public Pass<Acc<T>> {
+template <class S, class A = typename S::Accumulator>
+class BackwardPass final : public Pass<A> {
  public:
-  using A = Acc<T>;
-
-  BackwardPass(const AttentionBackwardProblem& problem, const Scorer<T>& scorer,
-               Matrix<const A> records, bool by_source)
+  BackwardPass(const AttentionBackwardProblem& problem, const S& scorer, Matrix<const A> records)
       : p_(problem),
         scorer_(scorer),
-        multipliers_(problem),
         records_(records),
-        by_source_(by_source),
-        own_(by_source ? problem.in.value : problem.grad_out.out),
-        other_(by_source ? problem.grad_out.out : problem.in.value),
+        by_source_(scorer.by_source()),
+        prefetches_(scorer.outgrows_cache(records.stride)),
+        columns_(problem),
+        own_(problem.dtype, by_source_ ? problem.in.value : problem.grad_out.out,
+             {problem.heads, problem.value_size}),
+        dots_(by_source_ || S::kReadsValues ? DotLoop<A>::template over<Fetch::kFirstHalf>(others())
+                                            : DotLoop<A>::template over<Fetch::kAll>(others())),
+        sum_(SumLoop<A>::template over<Fetch::kSecondHalf>(others())),
+        grad_value_(problem.dtype, by_source_ ? problem.grad_in.value : Rows{},
+                    {problem.heads, problem.value_size}, scorer.plan()),
+        edge_weight_(problem.in.edge_weight),
         grad_weights_(problem.grad_out.weights),
-        grad_edge_score_(by_source ? Rows{} : problem.grad_in.edge_score),
-        grad_edge_weight_(by_source ? Rows{} : problem.grad_in.edge_weight),
-        value_state_(problem.heads * scorer.gradient_size()),
-        value_size_(by_source ? padded<A>(problem.value_size) : 0) {}
+        grad_edge_score_(by_source_ ? Rows{} : problem.grad_in.edge_score),
+        grad_edge_weight_(by_source_ ? Rows{} : problem.grad_in.edge_weight),
+        value_state_(scorer.gradient_size()) {}
 
-  int64_t state_size() const override { return value_state_ + p_.heads * value_size_; }
+  int64_t state_size() const override {
+    return value_state_ + (by_source_ ? p_.heads * padded<A>(p_.value_size) : 0);
+  }
 
   [[gnu::flatten]] void add(const Block<A>& block, A* state) const override {
-    const Heads heads{p_.heads, p_.value_size};
-    const auto others = gather(other_, 0, block.neighbors);
-    scorer_.logits(block);
-    multipliers_.prefetch_next(block);
-    if (by_source_) block.prefetch_next(records_, block.neighbors);
-
-    // block.weights first holds the weights' gradients.
-    dot_heads(own_[block.row], others, block.count, heads, block.weights);
-    if (p_.score == Score::kDot && p_.edge_size > 0) {
-      add_edge_dots<T>(p_, block, p_.grad_out.edge_out, block.weights);
-    }
-    for (int64_t head = 0; head < p_.heads; ++head) {
-      block.for_each_vector([&](int j) { through_softmax(block, head, j); });
-    }
-
-    if (by_source_) {
-      add_weighted_heads(block.count, heads, block.weights,
-                         Matrix(state + value_state_, value_size_),
-                         [&](int j) { return others.reader(j); });
-    }
-    scorer_.add_gradient(block, state);
+    scorer_.open(block);
+    // By source, such a scorer has asked for the same row.
+    if (S::kHasValues && !(S::kReadsValues && by_source_)) own_.prefetch_own(block);
+    for_each_strip(block, p_.heads, [this, state](const auto& strip) { add_strip(strip, state); });
+    scorer_.close(block);
   }
 
-  void merge(A* state, const A* later) const override {
-    for (Whole at; at.offset < state_size(); at.offset += kLanes<A>) {
-      store(state, at, load(state, at) + load(later, at));
-    }
-  }
+  void merge(A* state, const A* later) const override { add_row(later, state, state_size()); }
 
-  [[gnu::flatten]] void finish(int64_t row, const A* state) const override {
-    const A* grad_value = by_source_ ? state + value_state_ : nullptr;
-    scorer_.finish_gradient(row, state, grad_value);
-    const Matrix<T> out(p_.grad_in.value);
-    for (int64_t head = 0; by_source_ && out && head < p_.heads; ++head) {
-      copy_row(grad_value + head * value_size_, out[row] + head * p_.value_size, p_.value_size);
-    }
+  [[gnu::flatten]] void finish(int64_t row, A* state) const override {
+    scorer_.finish(row, state, by_source_ ? state + value_state_ : nullptr);
+    static constexpr A kOne = 1;
+    grad_value_.write(row, {state + value_state_, &kOne});
   }
 
   void finish_totals(const A* totals) const override { scorer_.finish_totals(totals); }
 
  private:
-  // Turns logits into their gradients, and the weights' gradients into the weights.
-  void through_softmax(const Block<A>& block, int64_t head, int j) const {
-    const Matrix<const A> records(records_.data + head * kRecordSize, records_.stride);
-    Vec<A> record[kRecordSize];
-    if (by_source_) {
-      load_records<A>([&](int i) { return records[block.neighbors[j + i]]; }, record);
-    } else {
-      unrolled<kRecordSize>([&](auto field) { record[field] = splat(records[block.row][field]); });
-    }
-    const Whole at{j};
-    const Vec<A> softmax =
-        exp_nonpositive(load(block.logits[head], at) - record[kShift]) * record[kInverseSum];
-    const Vec<A> kept = multipliers_.drop(block, head, j, softmax);
-    const Vec<A> weight = multipliers_.weigh(block, head, j, kept);
-    Vec<A> grad_weight = load(block.weights[head], at);
-    if (grad_weights_) grad_weight += block.read(grad_weights_, head, j);
-    const Vec<A> grad_logit = weight * grad_weight - softmax * record[kMeanGradient];
+  Table others() const {
+    return {p_.dtype, by_source_ ? p_.grad_out.out : p_.in.value, {p_.heads, p_.value_size}};
+  }
 
-    store(block.weights[head], at, weight);
-    store(block.logits[head], at, block.only_edges(j, grad_logit, 0));
-    if (grad_edge_score_) block.write(grad_edge_score_, head, j, grad_logit);
-    if (grad_edge_weight_) block.write(grad_edge_weight_, head, j, kept * grad_weight);
+  template <int kHeads>
+  ROWFOLD_INLINE void add_strip(const Strip<A, kHeads>& strip, A* state) const {
+    const Block<A>& block = strip.block;
+    Scores<A, kHeads> scores;
+    Numbers<A, kHeads> fields[kGatScore];
+    if (by_source_) gather_records(strip, fields, scores.terms);
+    find_logits(scorer_, p_, strip, scores);
+
+    // The weights' place first holds their gradients.
+    if constexpr (S::kHasValues) {
+      dots_(strip, block.neighbors, {own_[block.row], scores.weights.at});
+    } else {
+      scores.weights = {};
+    }
+    if (columns_) columns_.add_dots(strip, p_.grad_out.edge_out, by_source_, scores.weights);
+    if (grad_weights_) add_edges(strip, grad_weights_, scores.weights);
+    through_softmax(strip, fields, scores);
+
+    if (by_source_) sum_(strip, block.neighbors, {scores.weights.at, state + value_state_});
+    scorer_.add_gradient(strip, scores, state);
+  }
+
+  template <int kHeads>
+  ROWFOLD_INLINE void gather_records(const Strip<A, kHeads>& strip, Numbers<A, kHeads>* fields,
+                                     Numbers<A, kHeads>& gat_scores) const {
+    const Matrix<const A> records = records_.from_column(kRecordFields * strip.first_head);
+    const NodeId* targets = strip.block.neighbors;
+    static_assert(3 * kBlockEdges <= kPlanPadding);
+    // Two blocks ahead, since a vector's records may reach most of a block past a short row's end.
+    for (int j = 0; prefetches_ && j < strip.count; ++j)
+      prefetch(records[targets[j + 2 * kBlockEdges]]);
+    strip.for_each_vector([&](int j) ROWFOLD_LAMBDA {
+      Vec<A> read[kRecordFields];
+      join_fields<A, kHeads>([&](int i) { return records[targets[j + i]]; }, 0, read);
+      unrolled<kGatScore>([&](auto field) { fields[field].set(j, read[field]); });
+      gat_scores.set(j, read[kGatScore]);
+    });
+  }
+
+  // Turns logits into their gradients, and the weights' gradients into the weights.
+  template <int kHeads>
+  ROWFOLD_INLINE void through_softmax(const Strip<A, kHeads>& strip,
+                                      const Numbers<A, kHeads>* fields,
+                                      Scores<A, kHeads>& scores) const {
+    const bool drops = p_.dropout.seed != nullptr;
+    const bool weighs = static_cast<bool>(edge_weight_);
+    const bool by_source = by_source_;
+    Numbers<A, kHeads> draws;
+    Numbers<A, kHeads> edge_weights;  // Then their gradients.
+    if (drops) draw_factors(strip, p_.dropout, draws);
+    if (weighs) read_edges(strip, edge_weight_, edge_weights);
+    Vec<A> own[kGatScore] = {};
+    if (!by_source) {
+      const A* record = records_[strip.block.row] + kRecordFields * strip.first_head;
+      unrolled<kGatScore>(
+          [&](auto field) { own[field] = repeat<kHeads>(record + field * kHeads); });
+    }
+    strip.for_each_vector([&](int j) ROWFOLD_LAMBDA {
+      const auto field = [&](RecordField f) { return by_source ? fields[f].get(j) : own[f]; };
+      const Vec<A> softmax =
+          exp_nonpositive(scores.logits.get(j) - field(kShift)) * field(kInverseSum);
+      const Vec<A> grad_weight = scores.weights.get(j);
+      const Vec<A> kept = drops ? softmax * draws.get(j) : softmax;
+      const Vec<A> weight = weighs ? kept * edge_weights.get(j) : kept;
+      if (weighs) edge_weights.set(j, kept * grad_weight);
+      scores.logits.set(
+          j, strip.only_edges(j, weight * grad_weight - softmax * field(kMeanGradient), 0));
+      scores.weights.set(j, weight);
+    });
+    if (grad_edge_score_) write_edges(strip, scores.logits, grad_edge_score_);
+    if (grad_edge_weight_) write_edges(strip, edge_weights, grad_edge_weight_);
   }
 
   const AttentionBackwardProblem& p_;
-  const Scorer<T>& scorer_;
-  Multipliers<A> multipliers_;
+  const S scorer_;
   Matrix<const A> records_;
   bool by_source_;
-  // Of the values and the output's gradient, the one that belongs to the row.
-  Matrix<const T> own_;
-  Matrix<const T> other_;
+  bool prefetches_;  // The records.
+  EdgeColumns<A> columns_;
+  Table own_;  // Of the values and the output's gradient, the one that belongs to the row.
+  DotLoop<A> dots_;
+  SumLoop<A> sum_;
+  Output<A> grad_value_;
+  Matrix<const A> edge_weight_;
   Matrix<const A> grad_weights_;
   Matrix<A> grad_edge_score_;
   Matrix<A> grad_edge_weight_;
   int64_t value_state_;
-  int64_t value_size_;
 };
 
 }  // namespace rowfold::ROWFOLD_TARGET

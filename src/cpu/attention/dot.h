@@ -1,98 +1,114 @@
-// The transformer's score. Edge features extend the key and the value by columns of their own.
+// The transformer's score.
 #pragma once
 
+#include "cpu/attention/edge_columns.h"
 #include "cpu/attention/scorer.h"
+#include "cpu/edge_features.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 
-ROWFOLD_INLINE int64_t feature_column(const AttentionProblem& problem, int64_t head) {
-  return problem.edge_heads == 1 ? 0 : head * problem.edge_size;
-}
-
-/// Adds to sums[head][j] the dot product of edge j's features and its target's row of `per_target`.
-template <class T>
-[[gnu::noinline, gnu::flatten]] void add_edge_dots(const AttentionProblem& problem,
-                                                   const Block<Acc<T>>& block, Rows per_target,
-                                                   Matrix<Acc<T>> sums) {
-  const int64_t size = problem.edge_size;
-  for (int64_t head = 0; head < problem.heads; ++head) {
-    const auto rows = gather(Matrix<const T>(per_target), head * size, block.targets);
-    const int64_t column = feature_column(problem, head);
-    Acc<T> dots[kBlockEdges];
-    sum_columns(block.count, size, dots, [&](int j, auto span, Vec<T> sum) {
-      return fma(load(block.feat[j] + column, span), rows.fetch(j, span), sum);
-    });
-    for (int j = 0; j < block.count; ++j) sums[head][j] += dots[j];
-  }
-}
-
-template <class T>
-class DotScorer final : public Scorer<T> {
+/// A row's state is the gradient of its own end and, by target, that of its edge query.
+template <class A>
+class DotScorer : public Scorer<A> {
  public:
-  using A = Acc<T>;
-  using Scorer<T>::Scorer;
+  DotScorer(const AttentionBackwardProblem& problem, Stage stage)
+      : Scorer<A>(problem, stage),
+        scale_(static_cast<A>(problem.scale)),
+        query_state_(problem.heads * padded<A>(problem.key_size)),
+        columns_(problem),
+        grad_features_(columns_ && this->by_target() ? problem.grad_in.edge_feat : Rows{}),
+        own_rows_(problem.dtype, this->own_, {problem.heads, problem.key_size}),
+        dots_(stage == Stage::kForward ? DotLoop<A>::template over<Fetch::kAll>(others())
+                                       : DotLoop<A>::template over<Fetch::kFirstHalf>(others())),
+        sum_(SumLoop<A>::template over<Fetch::kSecondHalf>(others())),
+        grad_(problem.dtype, this->grad_own_, {problem.heads, problem.key_size}, this->plan()),
+        grad_query_(problem.dtype, this->by_target() ? problem.grad_in.edge_query : Rows{},
+                    columns_.heads(), this->plan()) {}
 
-  int64_t gradient_size() const override { return padded<A>(this->size_) + padded<A>(edge_size()); }
+  PassSizes sizes() const { return {.feat = sums_features() ? this->p_.edge_size : 0}; }
 
-  [[gnu::flatten]] void add_gradient(const Block<A>& block, A* state) const override {
-    const auto others = this->others(block);
-    add_weighted_heads(block.count, {this->heads_, this->size_}, block.logits,
-                       Matrix(state, gradient_size()), [&](int j) { return others.reader(j); });
-    if (edge_size() > 0) add_edge_gradient(block, state);
+  void open(const Block<A>& block) const { own_rows_.prefetch_own(block); }
+
+  void score(const auto& strip, auto& scores) const {
+    const Block<A>& block = strip.block;
+    dots_(strip, block.neighbors, {own_rows_[block.row], scores.logits.at, columns_ ? 1 : scale_});
+    if (!columns_) return;
+    columns_.add_dots(strip, this->p_.in.edge_query, this->by_source(), scores.logits);
+    strip.for_each_vector([&](int j) { scores.logits.set(j, scores.logits.get(j) * scale_); });
   }
 
-  [[gnu::flatten]] void finish_gradient(int64_t row, const A* state,
-                                        const A* /*value*/) const override {
-    const Matrix<T> grad(this->grad_own_);
-    const Matrix<T> grad_query(this->grad_.edge_query);
-    const int64_t size = this->size_;
-    for (int64_t head = 0; head < this->heads_; ++head, state += gradient_size()) {
-      if (grad) scale_row(state, scale(), grad[row] + head * size, size);
-      if (!grad_query) continue;
-      scale_row(state + padded<A>(size), scale(), grad_query[row] + head * edge_size(),
-                edge_size());
-    }
+  int64_t gradient_size() const { return query_state_ + (grad_query_ ? columns_.sums_size() : 0); }
+
+  template <int kHeads>
+  void add_gradient(const Strip<A, kHeads>& strip, Scores<A, kHeads>& scores, A* state) const {
+    sum_(strip, strip.block.neighbors, {scores.logits.at, state});
+    if (grad_query_) columns_.add_weighted(strip, {scores.logits.at, state + query_state_});
+    if (grad_features_.data == nullptr) return;
+    add_feature_gradient(strip.block, strip.first_head, kHeads, scores.logits.at,
+                         scores.weights.at);
+  }
+
+  void close(const Block<A>& block) const {
+    if (sums_features()) write_feature_gradient(block);
+  }
+
+  void finish(int64_t row, A* state, const A* /*grad_value*/) const {
+    grad_.write(row, {state, &scale_});
+    grad_query_.write(row, {state + query_state_, &scale_});
   }
 
  private:
-  A scale() const { return static_cast<A>(this->p_.scale); }
-  // A sweep by source has no use for the gradients that belong to edges and targets.
-  int64_t edge_size() const { return this->by_source_ ? 0 : this->p_.edge_size; }
-
-  [[gnu::flatten]] void scores(const Block<A>& block) const override {
-    dot_heads(this->own(block), this->others(block), block.count, {this->heads_, this->size_},
-              block.logits);
-    if (block.feat.stride > 0)
-      add_edge_dots<T>(this->p_, block, this->p_.in.edge_query, block.logits);
-    for (int64_t head = 0; head < this->heads_; ++head) {
-      block.for_each_vector([&](int j) {
-        store(block.logits[head], Whole{j}, load(block.logits[head], Whole{j}) * scale());
-      });
-    }
+  Table others() const {
+    return {this->p_.dtype, this->other_, {this->p_.heads, this->p_.key_size}};
   }
 
-  [[gnu::noinline, gnu::flatten]] void add_edge_gradient(const Block<A>& block, A* state) const {
-    const int64_t size = edge_size();
-    const T* query = Matrix<const T>(this->p_.in.edge_query)[block.row];
-    const T* grad_out = Matrix<const T>(this->p_.grad_out.edge_out)[block.row];
-    const bool wanted = this->grad_.edge_feat.data != nullptr;
-    if (wanted) zero_row(block.grad_feat.data, block.count * block.grad_feat.stride);
-    for (int64_t head = 0; head < this->heads_; ++head, query += size, grad_out += size) {
-      const int64_t column = feature_column(this->p_, head);
-      add_weighted(block.count, size, block.logits[head],
-                   state + head * gradient_size() + padded<A>(this->size_),
-                   [&](int j, auto span) { return load(block.feat[j] + column, span); });
-      for (int j = 0; wanted && j < block.count; ++j) {
-        A* grad = block.grad_feat[j] + column;
+  // If all heads share the features, their gradient is summed over the strips in block.grad_feat.
+  bool sums_features() const { return grad_features_.data != nullptr && columns_.are_shared(); }
+
+  [[gnu::noinline, gnu::flatten]] void add_feature_gradient(const Block<A>& block,
+                                                            int64_t first_head, int heads,
+                                                            const A* grads,
+                                                            const A* weights) const {
+    const AttentionBackwardProblem& p = this->p_;
+    const int64_t size = p.edge_size;
+    const int count = block.count;
+    const bool sums = sums_features();
+    const Matrix<A> summed = block.grad_feat;
+    if (sums && first_head == 0) zero_row(summed.data, padded<A>(count * size));
+    visit_stored<A>(p.dtype, [&]<class T>(T) {
+      for (int head = 0; head < heads; ++head) {
+        const int64_t column = (first_head + head) * size;
+        const Matrix<T> out = Matrix<T>(grad_features_).from_column(column);
         for_each_span<A>(size, [&](auto span) {
-          store(grad, span,
-                load(grad, span) + load(query, span) * (scale() * block.logits[head][j]) +
-                    load(grad_out, span) * block.weights[head][j]);
+          const Vec<A> as_key =
+              load(Matrix<const T>(p.in.edge_query)[block.row] + column, span) * scale_;
+          const Vec<A> as_value =
+              load(Matrix<const T>(p.grad_out.edge_out)[block.row] + column, span);
+          for (int j = 0, i = head; j < count; ++j, i += heads) {
+            const Vec<A> grad = fma(as_key, splat(grads[i]), as_value * weights[i]);
+            sums ? store(summed[j], span, load(summed[j], span) + grad)
+                 : store(out[block.edge_ids[j]], span, grad);
+          }
         });
       }
-    }
-    if (wanted) this->write_feature_gradients(block, block.grad_feat);
+    });
   }
+
+  [[gnu::noinline, gnu::flatten]] void write_feature_gradient(const Block<A>& block) const {
+    visit_stored<A>(this->p_.dtype, [&]<class T>(T) {
+      write_edge_rows(block, block.grad_feat, Matrix<T>(grad_features_));
+    });
+  }
+
+  A scale_;
+  int64_t query_state_;
+  EdgeColumns<A> columns_;
+  Rows grad_features_;
+  Table own_rows_;
+  DotLoop<A> dots_;
+  SumLoop<A> sum_;
+  Output<A> grad_;
+  Output<A> grad_query_;
 };
 
 }  // namespace rowfold::ROWFOLD_TARGET

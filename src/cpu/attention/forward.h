@@ -1,181 +1,202 @@
-// The forward pass reads each neighbour's key and value once, and writes nothing for an edge.
+// The forward pass reads each neighbour's key and value once, and writes nothing for an edge unless
+// the weights are wanted.
 #pragma once
 
-#include "core/formulas/softmax.h"
-#include "cpu/attention/dot.h"
+#include "cpu/attention/edge_columns.h"
 #include "cpu/attention/scorer.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 
-/// What multiplies a weight after the softmax: dropout and the edge's own weight.
+/// An online softmax. A row's state is two vectors for each strip, its largest logits and partial
+/// sums of the exponentials; then the weighted sums of the values, and of the edge features.
 template <class A>
-class Multipliers {
+class SoftmaxPass : public Pass<A> {
  public:
-  explicit Multipliers(const AttentionProblem& problem)
-      : dropout_(problem.dropout), edge_weight_(problem.in.edge_weight) {}
-
-  ROWFOLD_INLINE void prefetch_next(const Block<A>& block) const {
-    if (edge_weight_) block.prefetch_next(edge_weight_, block.edge_ids);
-  }
-
-  ROWFOLD_INLINE Vec<A> drop(const Block<A>& block, int64_t head, int j, Vec<A> v) const {
-    if (dropout_.seed == nullptr) return v;
-    const auto edges = load_bits<Vector<uint32_t, kLanes<A>>>(block.edge_ids, Whole{j});
-    const auto draws =
-        __builtin_convertvector(DrawStream(*dropout_.seed, head).draw(edges), Mask<A>);
-    return v * (draws < static_cast<int32_t>(dropout_.threshold)
-                    ? Vec<A>{}
-                    : splat(static_cast<A>(dropout_.scale)));
-  }
-
-  ROWFOLD_INLINE Vec<A> weigh(const Block<A>& block, int64_t head, int j, Vec<A> v) const {
-    return edge_weight_ ? v * block.read(edge_weight_, head, j) : v;
-  }
-
- private:
-  Dropout dropout_;
-  Matrix<const A> edge_weight_;
-};
-
-/// One head's state is a vector that holds its largest logit, a vector of partial sums of the
-/// exponentials, and the weighted sums of the values and of the edge features.
-template <class T>
-class ForwardPass final : public Pass<Acc<T>> {
- public:
-  using A = Acc<T>;
-
-  ForwardPass(const AttentionProblem& problem, const Scorer<T>& scorer)
+  SoftmaxPass(const AttentionProblem& problem, const SumLoop<A>& values)
       : p_(problem),
-        scorer_(scorer),
-        multipliers_(problem),
-        edge_size_(problem.score == Score::kDot ? problem.edge_size : 0),
-        edge_sums_(kValueSums + padded<A>(problem.value_size)),
-        head_size_(edge_sums_ + padded<A>(edge_size_)) {}
+        columns_(problem),
+        values_(values),
+        out_(problem.dtype, problem.out.out, {problem.heads, problem.value_size}, problem.plan),
+        edge_out_(problem.dtype, problem.out.edge_out, columns_.heads(), problem.plan),
+        value_sums_(count_strips<A>(problem.heads) * kStripSize),
+        edge_sums_(value_sums_ + problem.heads * padded<A>(problem.value_size)) {}
 
-  int64_t state_size() const override { return p_.heads * head_size_; }
+  int64_t state_size() const final { return edge_sums_ + columns_.sums_size(); }
 
-  // Each step is done for all heads before the next, so that their latencies overlap.
-  [[gnu::flatten]] void add(const Block<A>& block, A* state) const override {
-    scorer_.logits(block);
-    multipliers_.prefetch_next(block);
-    for (int64_t head = 0; head < p_.heads; ++head) {
-      exponentiate(block, head, state + head * head_size_);
-    }
-    const auto values = gather(Matrix<const T>(p_.in.value), 0, block.neighbors);
-    const auto add_values = [&](const auto& row_of) {
-      add_weighted_heads(block.count, {p_.heads, p_.value_size}, block.weights,
-                         Matrix(state + kValueSums, head_size_), row_of);
-    };
-    if (p_.score == Score::kGatv2) {  // Its scorer has fetched these rows already.
-      add_values([&](int j) { return values.reader(j); });
-    } else {
-      add_values([&](int j) { return values.fetcher(j); });
-    }
-    for (int64_t head = 0; edge_size_ > 0 && head < p_.heads; ++head) {
-      const int64_t column = feature_column(p_, head);
-      add_weighted(block.count, edge_size_, block.weights[head],
-                   state + head * head_size_ + edge_sums_,
-                   [&](int j, auto span) { return load(block.feat[j] + column, span); });
-    }
-  }
-
-  void merge(A* state, const A* later) const override {
-    for (int64_t head = 0; head < p_.heads; ++head, state += head_size_, later += head_size_) {
-      Softmax<A> softmax{state[0]};
-      const auto [mine, theirs] = softmax.merge({later[0]});
-      state[0] = softmax.max;
-      for (Whole at{kSums}; at.offset < head_size_; at.offset += kLanes<A>) {
-        store(state, at, load(state, at) * mine + load(later, at) * theirs);
-      }
-    }
-  }
-
-  [[gnu::flatten]] void finish(int64_t row, const A* state) const override {
-    A* saved = Matrix<A>(p_.out.softmax)[row];
-    T* out = Matrix<T>(p_.out.out)[row];
-    T* edge_out = Matrix<T>(p_.out.edge_out)[row];
-    for (int64_t head = 0; head < p_.heads; ++head, state += head_size_) {
-      const Softmax<A> softmax{state[0], sum_lanes(load(state + kSums))};
-      const A inverse = softmax.inverse_sum();
-      saved[2 * head] = softmax.shift();
-      saved[2 * head + 1] = inverse;
-      scale_row(state + kValueSums, inverse, out + head * p_.value_size, p_.value_size);
-      scale_row(state + edge_sums_, inverse, edge_out + head * edge_size_, edge_size_);
-    }
-  }
-
- private:
-  static constexpr int64_t kSums = kLanes<A>;
-  static constexpr int64_t kValueSums = 2 * kLanes<A>;
-
-  void exponentiate(const Block<A>& block, int64_t head, A* state) const {
-    const auto logits = [&](int j) {
-      return block.only_edges(j, load(block.logits[head], Whole{j}), -kInfinity<A>);
-    };
-    Vec<A> largest = splat(-kInfinity<A>);
-    block.for_each_vector([&](int j) { largest = max(logits(j), largest); });
-
-    Softmax<A> softmax{state[0]};
-    if (block.is_first) {
-      softmax.max = max_lanes(largest);
-    } else if (any(largest > softmax.max)) {  // Ever rarer as a row goes on.
-      const A factor = softmax.raise(max_lanes(largest));
-      scale_row(state + kSums, factor, state + kSums, head_size_ - kSums);
-    }
-    state[0] = softmax.max;
-
-    Vec<A> sums = load(state + kSums);
-    block.for_each_vector([&](int j) {
-      const Vec<A> exponentials = exp_nonpositive(logits(j) - softmax.shift());
-      sums += exponentials;
-      store(block.weights[head], Whole{j},
-            multipliers_.weigh(block, head, j, multipliers_.drop(block, head, j, exponentials)));
+  void merge(A* state, const A* later) const final {
+    cut_into_strips<A>(p_.heads, [&](int heads, int64_t first_head, int64_t index) {
+      merge_strip(heads, first_head, index * kStripSize, state, later);
     });
-    store(state, Whole{kSums}, sums);
+  }
+
+  [[gnu::flatten]] void finish(int64_t row, A* state) const final {
+    A* saved = Matrix<A>(p_.out.softmax)[row];
+    cut_into_strips<A>(p_.heads, [&](auto heads, int64_t first_head, int64_t index) {
+      const Vec<A> shift = shift_of(load(state + index * kStripSize));
+      const auto sum = sum_runs<heads>(load(state + index * kStripSize + kLanes<A>));
+      const auto inverse = sum == 0 ? 0 : 1 / sum;
+      unrolled<heads>([&](auto head) {
+        saved[2 * (first_head + head)] = shift[head()];
+        saved[2 * (first_head + head) + 1] = inverse[head()];
+      });
+    });
+    out_.write(row, {state + value_sums_, saved + 1, 2});
+    edge_out_.write(row, {state + edge_sums_, saved + 1, 2});
+  }
+
+ protected:
+  /// Takes in a strip's logits, which it turns into weights.
+  template <int kHeads>
+  ROWFOLD_INLINE void add_logits(const Strip<A, kHeads>& strip, Numbers<A, kHeads>& logits,
+                                 A* state) const {
+    alignas(kVectorBytes) A factors[kLanes<A>];
+    const bool rescales = exponentiate(strip, logits, state + strip.index * kStripSize, factors);
+    drop_and_weigh(strip, p_, logits);
+    const auto into = [&](int64_t sums) {
+      return WeightedSum<A>{logits.at, state + sums, rescales ? factors : nullptr};
+    };
+    if (out_) values_(strip, strip.block.neighbors, into(value_sums_));
+    if (columns_) columns_.add_weighted(strip, into(edge_sums_));
   }
 
   const AttentionProblem& p_;
-  const Scorer<T>& scorer_;
-  Multipliers<A> multipliers_;
-  int64_t edge_size_;
+
+ private:
+  static constexpr int64_t kStripSize = 2 * kLanes<A>;
+
+  // While every logit is -inf, shifting by 0 gives weights of 0 rather than NaN.
+  ROWFOLD_INLINE static Vec<A> shift_of(Vec<A> largest) {
+    return largest == -kInfinity<A> ? Vec<A>{} : largest;
+  }
+
+  // Returns whether what was summed before has to be multiplied by `factors`.
+  template <int kHeads>
+  ROWFOLD_INLINE static bool exponentiate(const Strip<A, kHeads>& strip, Numbers<A, kHeads>& logits,
+                                          A* state, A* factors) {
+    const bool is_first = strip.block.is_first;
+    const Vec<A> before = is_first ? splat(-kInfinity<A>) : load(state);
+    Vec<A> largest = before;
+    strip.for_each_vector([&](int j) {
+      logits.set(j, strip.only_edges(j, logits.get(j), -kInfinity<A>));
+      largest = max(logits.get(j), largest);
+    });
+    largest = across_runs<kHeads>(largest, [](Vec<A> a, Vec<A> b) { return max(a, b); });
+    const Vec<A> shift = shift_of(largest);
+    Vec<A> sums{};
+    if (!is_first) {
+      store(factors, Whole{}, exp_nonpositive(before - shift));
+      sums = load(state + kLanes<A>) * load(factors);
+    }
+    strip.for_each_vector([&](int j) {
+      logits.set(j, exp_nonpositive(logits.get(j) - shift));
+      sums += logits.get(j);
+    });
+    store(state, Whole{}, largest);
+    store(state, Whole{kLanes<A>}, sums);
+    return !is_first;
+  }
+
+  [[gnu::noinline, gnu::flatten]] void merge_strip(int heads, int64_t first_head, int64_t start,
+                                                   A* state, const A* later) const {
+    const Vec<A> largest = max(load(later + start), load(state + start));
+    const Vec<A> mine = exp_nonpositive(load(state + start) - shift_of(largest));
+    const Vec<A> theirs = exp_nonpositive(load(later + start) - shift_of(largest));
+    const auto blend = [&](int64_t first, int64_t size, auto my_factor, auto their_factor) {
+      for (Whole at{first}; at.offset < first + size; at.offset += kLanes<A>) {
+        store(state, at, load(state, at) * my_factor + load(later, at) * their_factor);
+      }
+    };
+    store(state, Whole{start}, largest);
+    blend(start + kLanes<A>, kLanes<A>, mine, theirs);
+    const int64_t value_size = padded<A>(p_.value_size);
+    const int64_t edge_size = padded<A>(columns_.heads().size);
+    for (int head = 0; head < heads; ++head) {
+      blend(value_sums_ + (first_head + head) * value_size, value_size, mine[head], theirs[head]);
+      blend(edge_sums_ + (first_head + head) * edge_size, edge_size, mine[head], theirs[head]);
+    }
+  }
+
+  EdgeColumns<A> columns_;
+  SumLoop<A> values_;
+  Output<A> out_;
+  Output<A> edge_out_;
+  int64_t value_sums_;
   int64_t edge_sums_;
-  int64_t head_size_;
 };
 
-/// Writes the weights, for callers who ask for them, once every softmax is known.
-template <class T>
-class WeightsPass final : public Pass<Acc<T>> {
- public:
-  using A = Acc<T>;
+/// Where the logits of all edges are after a forward pass that is asked for the weights.
+inline Rows kept_logits(const AttentionProblem& problem) {
+  return problem.score == Score::kNone ? problem.in.edge_score : problem.out.weights;
+}
 
-  WeightsPass(const AttentionProblem& problem, const Scorer<T>& scorer)
-      : p_(problem), scorer_(scorer), multipliers_(problem) {}
+template <class S, class A = typename S::Accumulator>
+class ForwardPass final : public SoftmaxPass<A> {
+ public:
+  ForwardPass(const AttentionProblem& problem, const S& scorer)
+      : SoftmaxPass<A>(
+            problem, SumLoop<A>::template over<S::kReadsValues ? Fetch::kSecondHalf : Fetch::kAll>(
+                         {problem.dtype, problem.in.value, {problem.heads, problem.value_size}})),
+        scorer_(scorer),
+        logits_(problem.score == Score::kNone ? Rows{} : kept_logits(problem)) {}
+
+  [[gnu::flatten]] void add(const Block<A>& block, A* state) const override {
+    scorer_.open(block);
+    for_each_strip(block, this->p_.heads,
+                   [this, state]<int kHeads>(const Strip<A, kHeads>& strip) ROWFOLD_LAMBDA {
+                     Scores<A, kHeads> scores;
+                     find_logits(scorer_, this->p_, strip, scores);
+                     if (logits_) [[unlikely]] {
+                       write_edges(strip, scores.logits, logits_);
+                     }
+                     this->add_logits(strip, scores.logits, state);
+                   });
+  }
+
+ private:
+  const S scorer_;
+  Matrix<A> logits_;
+};
+
+/// Turns the kept logits into weights, once every softmax is known.
+template <class A>
+class WeightsPass final : public Pass<A> {
+ public:
+  explicit WeightsPass(const AttentionProblem& problem)
+      : p_(problem), logits_(kept_logits(problem)) {}
 
   int64_t state_size() const override { return 0; }
 
   [[gnu::flatten]] void add(const Block<A>& block, A* /*state*/) const override {
-    const A* saved = Matrix<const A>(p_.out.softmax)[block.row];
-    const Matrix<A> weights(p_.out.weights);
-    scorer_.logits(block);
-    multipliers_.prefetch_next(block);
-    block.prefetch_next(weights, block.edge_ids);
-    for (int64_t head = 0; head < p_.heads; ++head, saved += 2) {
-      block.for_each_vector([&](int j) {
-        const Vec<A> softmax =
-            exp_nonpositive(load(block.logits[head], Whole{j}) - saved[0]) * saved[1];
-        block.write(weights, head, j,
-                    multipliers_.weigh(block, head, j, multipliers_.drop(block, head, j, softmax)));
+    for_each_strip(block, p_.heads, [&]<int kHeads>(const Strip<A, kHeads>& strip) ROWFOLD_LAMBDA {
+      const A* saved = Matrix<const A>(p_.out.softmax)[block.row] + 2 * strip.first_head;
+      const Vec<A> shift = repeat_field<kHeads>(saved);
+      const Vec<A> inverse_sum = repeat_field<kHeads>(saved + 1);
+      Numbers<A, kHeads> weights;
+      for_each_edge_vector(strip, logits_, [&](int j, Vec<A> logits) ROWFOLD_LAMBDA {
+        weights.set(j, exp_nonpositive(logits - shift) * inverse_sum);
       });
-    }
+      drop_and_weigh(strip, p_, weights);
+      write_edges(strip, weights, Matrix<A>(p_.out.weights));
+    });
   }
 
   void merge(A* /*state*/, const A* /*later*/) const override {}
-  void finish(int64_t /*row*/, const A* /*state*/) const override {}
+  void finish(int64_t /*row*/, A* /*state*/) const override {}
 
  private:
+  // Each head's softmax is saved as a pair.
+  template <int kHeads>
+  ROWFOLD_INLINE static Vec<A> repeat_field(const A* first) {
+    if constexpr (kHeads == 1) {
+      return splat(*first);
+    } else {
+      const auto run = join<A, 1, kHeads>([=](int head) { return first + int64_t{2} * head; }, 0);
+      return repeat<kHeads>(reinterpret_cast<const A*>(&run));
+    }
+  }
+
   const AttentionProblem& p_;
-  const Scorer<T>& scorer_;
-  Multipliers<A> multipliers_;
+  Matrix<const A> logits_;
 };
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -1,57 +1,72 @@
-// GAT's score (Velickovic et al.): a scalar for each end, so a block's edges fill the lanes.
+// GAT's score (Velickovic et al.): a scalar for each end, so it reads no rows.
 #pragma once
 
 #include "cpu/attention/scorer.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 
-template <class T>
-class GatScorer final : public Scorer<T> {
+/// Its terms are the activations. A row's state is a vector of partial sums for each strip.
+template <class A>
+class GatScorer : public Scorer<A> {
  public:
-  using A = Acc<T>;
-  using Scorer<T>::Scorer;
+  GatScorer(const AttentionBackwardProblem& problem, Stage stage)
+      : Scorer<A>(problem, stage),
+        slope_(static_cast<A>(problem.negative_slope)),
+        prefetches_(this->outgrows_cache(this->other_.stride)),
+        features_(problem.in.edge_feat),
+        grad_features_(this->by_target() ? problem.grad_in.edge_feat : Rows{}) {}
 
-  [[gnu::flatten]] void add_gradient(const Block<A>& block, A* state) const override {
-    const Matrix<A> grad_feat(this->by_source_ ? Rows{} : this->grad_.edge_feat);
-    const auto slope = static_cast<A>(this->p_.negative_slope);
-    for (int64_t head = 0; head < this->heads_; ++head, state += kLanes<A>) {
-      block.for_each_vector([&](int j) {
-        Vec<A> grad = load(block.logits[head], Whole{j});
-        grad = activation(block, head, j) > 0 ? grad : grad * slope;
-        store(state, Whole{}, load(state) + grad);
-        if (grad_feat) block.write(grad_feat, head, j, grad);
-      });
+  template <int kHeads>
+  void score(const Strip<A, kHeads>& strip, Scores<A, kHeads>& scores) const {
+    const Block<A>& block = strip.block;
+    const Vec<A> own = repeat<kHeads>(Matrix<const A>(this->own_)[block.row] + strip.first_head);
+    const Matrix<const A> others(this->other_);
+    const A slope = slope_;
+    const auto activate = [&](int j, Vec<A> z) {
+      scores.terms.set(j, z);
+      scores.logits.set(j, z > 0 ? z : z * slope);
+    };
+    if (this->by_source()) {
+      strip.for_each_vector([&](int j) { activate(j, own + scores.terms.get(j)); });
+    } else {
+      if (prefetches_) strip.prefetch_next(others, block.neighbors);
+      strip.for_each_vector(
+          [&](int j) { activate(j, own + strip.read(others, block.neighbors, j)); });
     }
+    if (!features_) return;
+    add_edges(strip, features_, scores.terms);
+    strip.for_each_vector([&](int j) { activate(j, scores.terms.get(j)); });
   }
 
-  void finish_gradient(int64_t row, const A* state, const A* /*value*/) const override {
+  int64_t gradient_size() const { return count_strips<A>(this->p_.heads) * kLanes<A>; }
+
+  void add_gradient(const auto& strip, auto& scores, A* state) const {
+    const Whole at{strip.index * kLanes<A>};
+    const A slope = slope_;
+    Vec<A> sum = load(state, at);
+    strip.for_each_vector([&](int j) {
+      const Vec<A> grad = scores.logits.get(j);
+      scores.terms.set(j, scores.terms.get(j) > 0 ? grad : grad * slope);
+      sum += scores.terms.get(j);
+    });
+    store(state, at, sum);
+    if (grad_features_) write_edges(strip, scores.terms, grad_features_);
+  }
+
+  void finish(int64_t row, A* state, const A* /*grad_value*/) const {
     const Matrix<A> grad(this->grad_own_);
-    for (int64_t head = 0; grad && head < this->heads_; ++head) {
-      grad[row][head] = sum_lanes(load(state + head * kLanes<A>));
-    }
+    if (!grad) return;
+    cut_into_strips<A>(this->p_.heads, [&](auto heads, int64_t first_head, int64_t index) {
+      const auto sums = sum_runs<heads>(load(state + index * kLanes<A>));
+      std::memcpy(grad[row] + first_head, &sums, heads * sizeof(A));
+    });
   }
 
  private:
-  Vec<A> activation(const Block<A>& block, int64_t head, int j) const {
-    const Matrix<const A> other(this->other_);
-    const Matrix<const A> feat(this->p_.in.edge_feat);
-    const Vec<A> ends = Matrix<const A>(this->own_)[block.row][head] +
-                        make_lanes<A>([&](int i) { return other[block.neighbors[j + i]][head]; });
-    return feat ? ends + block.read(feat, head, j) : ends;
-  }
-
-  [[gnu::flatten]] void scores(const Block<A>& block) const override {
-    const auto slope = static_cast<A>(this->p_.negative_slope);
-    block.prefetch_next(Matrix<const A>(this->other_), block.neighbors);
-    if (const Matrix<const A> feat{this->p_.in.edge_feat})
-      block.prefetch_next(feat, block.edge_ids);
-    for (int64_t head = 0; head < this->heads_; ++head) {
-      block.for_each_vector([&](int j) {
-        const Vec<A> z = activation(block, head, j);
-        store(block.logits[head], Whole{j}, z > 0 ? z : z * slope);
-      });
-    }
-  }
+  A slope_;
+  bool prefetches_;
+  Matrix<const A> features_;
+  Matrix<A> grad_features_;
 };
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -1,140 +1,240 @@
-// GATv2's score (Brody, Alon and Yahav), with edge features projected inside the kernel.
+// GATv2's score (Brody, Alon and Yahav). An *activation* is the sum of an edge's two ends and its
+// features. Without features, the loops add the ends as they go. With them, a block's activations
+// are first written out, and the same loops take those for the other end and zeros for their own.
 #pragma once
 
 #include "cpu/attention/scorer.h"
+#include "cpu/edge_features.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 
-template <class T>
-class Gatv2Scorer final : public Scorer<T> {
- public:
-  using A = Acc<T>;
-  using Scorer<T>::Scorer;
+template <class A>
+struct Gatv2Logits {
+  const void* own;
+  Matrix<const A> att;
+  A slope;
+  A* out;
 
-  // The gradients of att, then of each row of the projection.
-  int64_t num_totals() const override {
-    if (this->by_source_) return 0;
-    return this->heads_ * padded<A>(this->size_) +
-           (projects() ? this->p_.edge_size * padded<A>(width()) : 0);
+  ROWFOLD_INLINE void run(const auto& rows) const {
+    sum_pieces(rows, out, A{1}, [&]<class P>(const P& piece) {
+      return [slope = slope, end = Held<A, P>(piece, rows.columns_of(own), rows.step()),
+              weights = Held<A, P>(piece, att[rows.first_head], att.stride)](int i, Vec<A> other,
+                                                                             Vec<A> sum) {
+        const Vec<A> z = end.vectors[i] + other;
+        return fma(weights.vectors[i], z > 0 ? z : z * slope, sum);
+      };
+    });
+  }
+};
+
+/// Sums the gradient of each activation, short of its factor att, and if need be that of att.
+template <class A, bool kOfAtt>
+struct Gatv2Gradient {
+  const void* own;
+  const A* grads;
+  A slope;
+  A* sums;
+  A* att_sums;
+
+  ROWFOLD_INLINE void run(const auto& rows) const {
+    rows.for_each_piece([&]<class P>(const P& piece) ROWFOLD_LAMBDA {
+      constexpr int kMost = kVectorRegisters / 4;
+      constexpr int kCount = P::kVectors < kMost ? P::kVectors : kMost;
+      unrolled<P::kVectors / kCount>(
+          [&](auto part) ROWFOLD_LAMBDA { add<part * kCount, kCount>(rows, piece); });
+    });
   }
 
-  void add_gradient(const Block<A>& block, A* state) const override {
-    if (has_features()) {
-      this->by_source_ ? add_gradient<true, false>(block, state)
-                       : add_gradient<true, true>(block, state);
-      if (!this->by_source_) add_feature_gradient(block);
-    } else {
-      this->by_source_ ? add_gradient<false, false>(block, state)
-                       : add_gradient<false, true>(block, state);
-    }
-  }
-
-  [[gnu::flatten]] void finish_gradient(int64_t row, const A* state,
-                                        const A* grad_value) const override {
-    const Matrix<T> grad(this->grad_own_);
-    const int64_t size = this->size_;
-    for (int64_t head = 0; grad && head < this->heads_; ++head) {
-      const int64_t first = head * padded<A>(size);
-      for_each_span<A>(size, [&](auto span) {
-        const Whole at{first + span.offset};
-        const Vec<A> as_value = grad_value != nullptr ? load(grad_value, at) : Vec<A>{};
-        store(grad[row] + head * size, span, fma(load(state, at), load(att(head), span), as_value));
+  // Takes kCount of a piece's vectors, from the kFirst on.
+  template <int kFirst, int kCount, class R, class P>
+  ROWFOLD_INLINE void add(const R& rows, const P& piece) const {
+    Vec<A> ends[kCount];
+    Vec<A> sum[kCount] = {};
+    Vec<A> att_sum[kCount] = {};
+    unrolled<kCount>(
+        [&](auto i) { ends[i] = piece.read(rows.columns_of(own), rows.step(), kFirst + i); });
+    constexpr bool kFetches = kFirst + kCount == P::kVectors;
+    rows.template for_each_row<kFetches>(piece, [&](int64_t j, const auto& row) ROWFOLD_LAMBDA {
+      unrolled<kCount>([&](auto i) {
+        const Vec<A> rising = splat(grads[R::kHeads * j + (kFirst + i) / P::kPerHead]);
+        const Vec<A> z = ends[i] + row(kFirst + i);
+        const Vec<A> grad = z > 0 ? rising : rising * slope;
+        sum[i] += grad;
+        if constexpr (kOfAtt) att_sum[i] = fma(grad, z, att_sum[i]);
       });
-    }
+    });
+    const auto add_to = [&](A* place, Vec<A> v) { store(place, Whole{}, load(place) + v); };
+    unrolled<kCount>([&](auto i) {
+      add_to(rows.in_sums(sums, piece, kFirst + i), sum[i]);
+      if constexpr (kOfAtt) add_to(rows.in_sums(att_sums, piece, kFirst + i), att_sum[i]);
+    });
+  }
+};
+
+/// Applies the factor att, and adds what a source gets as a value.
+template <class A>
+struct Gatv2EndGradient {
+  const A* sums;
+  Matrix<const A> att;
+  const A* as_value;
+
+  ROWFOLD_INLINE auto of_head(int64_t head) const {
+    return [*this, head](Whole at, auto span) {
+      return fma(load(sums, at), load(att[head], span),
+                 as_value != nullptr ? load(as_value, at) : Vec<A>{});
+    };
+  }
+};
+
+/// Its totals are the gradient of att, then of each row of the projection.
+template <class A>
+class Gatv2Scorer : public Scorer<A> {
+ public:
+  static constexpr bool kReadsValues = true;
+
+  Gatv2Scorer(const AttentionBackwardProblem& problem, Stage stage)
+      : Scorer<A>(problem, stage),
+        size_(problem.key_size),
+        width_(problem.heads * size_),
+        has_features_(problem.edge_size > 0),
+        slope_(static_cast<A>(problem.negative_slope)),
+        att_(problem.in.att),
+        own_rows_(problem.dtype, this->own_, {problem.heads, size_}),
+        others_(has_features_ ? Table(kDTypeOf<A>, {nullptr, width_}, {problem.heads, size_})
+                              : Table(problem.dtype, this->other_, {problem.heads, size_})),
+        logits_(decltype(logits_)::template over<Fetch::kFirstHalf>(others_)),
+        by_target_(decltype(by_target_)::template over<Fetch::kSecondHalf>(others_)),
+        by_source_(decltype(by_source_)::template over<Fetch::kSecondHalf>(others_)),
+        grad_(problem.dtype, this->grad_own_, {problem.heads, size_}, this->plan()) {}
+
+  PassSizes sizes() const {
+    const int64_t projected_rows = this->p_.projects ? this->p_.edge_size : 0;
+    return {.feat = projected_rows,
+            .projected = has_features_ ? width_ : 0,
+            .zeros = has_features_ ? width_ : 0,
+            .totals = this->by_target() ? gradient_size() + projected_rows * padded<A>(width_) : 0};
   }
 
-  void finish_totals(const A* totals) const override {
-    const Matrix<A> grad_att(this->grad_.att);
-    const Matrix<A> grad_projection(this->grad_.edge_projection);
-    const int64_t head_size = padded<A>(this->size_);
-    for (int64_t head = 0; grad_att && head < this->heads_; ++head) {
-      copy_row(totals + head * head_size, grad_att[head], this->size_);
+  void open(const Block<A>& block) const {
+    own_rows_.prefetch_own(block);
+    if (has_features_) visit_stored<A>(this->p_.dtype, [&]<class T>(T) { activate<T>(block); });
+  }
+
+  void score(const auto& strip, auto& scores) const {
+    run(logits_, strip, {own_end(strip.block), att_, slope_, scores.logits.at});
+  }
+
+  int64_t gradient_size() const { return this->p_.heads * padded<A>(size_); }
+
+  template <int kHeads>
+  void add_gradient(const Strip<A, kHeads>& strip, Scores<A, kHeads>& scores, A* state) const {
+    const Block<A>& block = strip.block;
+    const A* grads = scores.logits.at;
+    if (this->by_source())
+      return run(by_source_, strip, {own_end(block), grads, slope_, state, nullptr});
+    run(by_target_, strip, {own_end(block), grads, slope_, state, block.totals});
+    if (has_features_) differentiate(block, strip.first_head, kHeads, grads);
+  }
+
+  void close(const Block<A>& block) const {
+    if (has_features_ && this->by_target()) add_feature_gradient(block);
+  }
+
+  void finish(int64_t row, A* state, const A* grad_value) const {
+    grad_.write(row, {state, att_, grad_value});
+  }
+
+  void finish_totals(const A* totals) const {
+    const Matrix<A> grad_att(this->p_.grad_in.att);
+    const Matrix<A> grad_projection(this->p_.grad_in.edge_projection);
+    for (int64_t head = 0; grad_att && head < this->p_.heads; ++head) {
+      copy_row(totals + head * padded<A>(size_), grad_att[head], size_);
     }
     for (int64_t k = 0; grad_projection && k < this->p_.edge_size; ++k) {
-      copy_row(totals + this->heads_ * head_size + k * padded<A>(width()), grad_projection[k],
-               width());
+      copy_row(totals + gradient_size() + k * padded<A>(width_), grad_projection[k], width_);
     }
   }
 
  private:
-  int64_t width() const { return this->heads_ * this->size_; }
-  bool has_features() const { return this->p_.edge_size > 0; }
-  bool projects() const { return this->p_.projects; }
-  const A* att(int64_t head) const { return Matrix<const A>(this->p_.in.att)[head]; }
-  Matrix<A> features(const Block<A>& block) const {
-    return projects() ? block.projected : block.feat;
+  // The rows of a block's own arrays, with as much padding as a plan's.
+  static constexpr uint32_t kInOrder[kPlanPadding] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                      8, 9, 10, 11, 12, 13, 14, 15};
+  static_assert(kInOrder[kBlockEdges - 1] == kBlockEdges - 1);
+
+  const void* own_end(const Block<A>& block) const {
+    return has_features_ ? block.zeros : own_rows_[block.row];
   }
 
-  void scores(const Block<A>& block) const override {
-    if (!has_features()) return scores<false>(block);
-    if (projects()) project_features(block, Matrix<const A>(this->p_.in.edge_projection));
-    scores<true>(block);
+  template <class Loop>
+  void run(const RowLoop<A, Loop>& compiled, const auto& strip, const Loop& loop) const {
+    if (!has_features_) return compiled(strip, strip.block.neighbors, loop);
+    Table activations = others_;
+    activations.data = reinterpret_cast<const char*>(strip.block.projected.data);
+    compiled(strip, activations, kInOrder, loop);
   }
 
-  template <bool kFeatures>
-  [[gnu::flatten]] void scores(const Block<A>& block) const {
-    const auto slope = static_cast<A>(this->p_.negative_slope);
-    const T* own = this->own(block);
-    // A span counts columns from the row's start, not from its head's.
-    const Matrix<const A> weights(att(0), this->p_.in.att.stride - this->size_);
-    const auto others = this->others(block);
-    sum_heads(block.count, {this->heads_, this->size_}, block.logits, [&](int j) {
-      return [=, other = others.fetcher(j), feat = features(block)[j]](int64_t head, auto span,
-                                                                       Vec<A> sum) {
-        Vec<A> z = load(own, span) + other(span);
-        if constexpr (kFeatures) z += load(feat, span);
-        return fma(load(weights[head], span), z > 0 ? z : z * slope, sum);
-      };
-    });
-  }
-
-  // The state sums the gradient of each activation short of its factor att, which is applied once
-  // at the end. By target, the features are overwritten with their gradients.
-  template <bool kFeatures, bool kByTarget>
-  [[gnu::flatten]] void add_gradient(const Block<A>& block, A* state) const {
-    const int64_t size = this->size_;
-    const auto slope = static_cast<A>(this->p_.negative_slope);
-    for (int64_t head = 0; head < this->heads_; ++head) {
-      const T* own = Matrix<const T>(this->own_)[block.row] + head * size;
-      const A* grads = block.logits[head];
-      const auto other = gather(Matrix<const T>(this->other_), head * size, block.neighbors);
-      const Matrix<A> feat = features(block).from_column(head * size);
-      for_each_span_group<A>(size, [&]<int N>(std::integral_constant<int, N>, auto span_of) {
-        Vec<A> ends[N];
-        Vec<A> sum[N] = {};
-        Vec<A> att_sum[N] = {};
-        unrolled<N>([&](auto v) { ends[v] = load(own, span_of(v)); });
-        for (int j = 0; j < block.count; ++j) {
-          const Vec<A> rising = splat(grads[j]);
-          const Vec<A> leaking = rising * slope;
-          unrolled<N>([&](auto v) {
-            const auto span = span_of(v);
-            Vec<A> z = ends[v] + other.get(j, span);
-            if constexpr (kFeatures) z += load(feat[j], span);
-            const Vec<A> grad = z > 0 ? rising : leaking;
-            sum[v] += grad;
-            if constexpr (kByTarget) att_sum[v] = fma(grad, z, att_sum[v]);
-            if constexpr (kByTarget && kFeatures)
-              store(feat[j], span, grad * load(att(head), span));
-          });
-        }
-        unrolled<N>([&](auto v) {
-          const Whole at{head * padded<A>(size) + span_of(v).offset};
-          store(state, at, load(state, at) + sum[v]);
-          if constexpr (kByTarget) store(block.totals, at, load(block.totals, at) + att_sum[v]);
+  // Writes the activations to block.projected.
+  template <class T>
+  [[gnu::noinline, gnu::flatten]] void activate(const Block<A>& block) const {
+    const Matrix<const T> features(this->p_.in.edge_feat);
+    const T* own = Matrix<const T>(this->own_)[block.row];
+    const auto others = gather(Matrix<const T>(this->other_), 0, block.neighbors);
+    const auto add_ends = [&, width = width_](const auto& feature_of) {
+      for (int j = 0; j < block.count; ++j) {
+        for_each_span<A>(width, [own, z = block.projected[j], other = others.fetcher(j),
+                                 feature = feature_of(j)](auto span) {
+          store(z, span, load(own, span) + other(span) + feature(span));
         });
+      }
+    };
+    if (!this->p_.projects) {
+      return add_ends([&](int j) { return gather(features, 0, block.edge_ids).fetcher(j); });
+    }
+    stage_features(block, features);
+    project_features(block, Matrix<const A>(this->p_.in.edge_projection));
+    add_ends(
+        [&](int j) { return [row = block.projected[j]](auto span) { return load(row, span); }; });
+  }
+
+  // Overwrites some heads' activations with their gradients.
+  [[gnu::noinline, gnu::flatten]] void differentiate(const Block<A>& block, int64_t first_head,
+                                                     int heads, const A* grads) const {
+    const A slope = slope_;
+    const int count = block.count;
+    for (int head = 0; head < heads; ++head) {
+      const Matrix<A> z = block.projected.from_column((first_head + head) * size_);
+      for_each_span<A>(size_, [&](auto span) {
+        const Vec<A> rising = load(att_[first_head + head], span);
+        const Vec<A> leaking = rising * slope;
+        for (int j = 0; j < count; ++j) {
+          store(z[j], span, (load(z[j], span) > 0 ? rising : leaking) * grads[heads * j + head]);
+        }
       });
     }
   }
 
-  [[gnu::flatten]] void add_feature_gradient(const Block<A>& block) const {
-    const bool wanted = this->grad_.edge_feat.data != nullptr;
-    if (projects()) {
-      add_projection_gradient(block, block.totals + this->heads_ * padded<A>(this->size_));
-      if (wanted) unproject_gradients(block, Matrix<const A>(this->p_.in.edge_projection));
-    }
-    if (wanted) this->write_feature_gradients(block, projects() ? block.grad_feat : block.feat);
+  [[gnu::noinline, gnu::flatten]] void add_feature_gradient(const Block<A>& block) const {
+    const AttentionBackwardProblem& p = this->p_;
+    if (p.projects) add_projection_gradient(block, block.totals + gradient_size());
+    if (p.grad_in.edge_feat.data == nullptr) return;
+    if (p.projects) unproject_gradients(block, Matrix<const A>(p.in.edge_projection));
+    visit_stored<A>(p.dtype, [&]<class T>(T) {
+      write_edge_rows(block, p.projects ? block.grad_feat : block.projected,
+                      Matrix<T>(p.grad_in.edge_feat));
+    });
   }
+
+  int64_t size_;
+  int64_t width_;
+  bool has_features_;
+  A slope_;
+  Matrix<const A> att_;
+  Table own_rows_;
+  Table others_;
+  RowLoop<A, Gatv2Logits<A>> logits_;
+  RowLoop<A, Gatv2Gradient<A, true>> by_target_;
+  RowLoop<A, Gatv2Gradient<A, false>> by_source_;
+  Output<A, Gatv2EndGradient<A>> grad_;
 };
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -19,6 +19,9 @@
 #include "core/formulas/numbers.h"
 
 #define ROWFOLD_INLINE [[gnu::always_inline]] inline
+// GCC leaves a large lambda out of line if it is called from a ROWFOLD_INLINE function, even under
+// gnu::flatten. What the lambda captures then lives in memory.
+#define ROWFOLD_LAMBDA __attribute__((always_inline))
 
 namespace rowfold::ROWFOLD_TARGET {
 
@@ -83,7 +86,7 @@ ROWFOLD_INLINE V in_register(V v) {
 /// Calls f(i) for i = 0 to N - 1 as compile-time constants, which keeps arrays in registers.
 template <int N, class F>
 ROWFOLD_INLINE void unrolled(const F& f) {
-  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+  [&]<int... I>(std::integer_sequence<int, I...>) ROWFOLD_LAMBDA {
     (f(std::integral_constant<int, I>{}), ...);
   }(std::make_integer_sequence<int, N>{});
 }
@@ -216,7 +219,7 @@ ROWFOLD_INLINE Vector<Lane<V>, 2 * kLanesOf<V>> concatenate(V a, V b) {
   }
 #endif
 #endif
-  return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) ROWFOLD_LAMBDA {
     return pick_lanes<I...>(a, b);
   }(std::make_integer_sequence<int, 2 * kLanesOf<V>>{});
 }
@@ -228,7 +231,7 @@ ROWFOLD_INLINE auto fold(V v, const Op& op) {
   if constexpr (kLanesOf<V> <= N) {
     return v;
   } else {
-    return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+    return [&]<int... I>(std::integer_sequence<int, I...>) ROWFOLD_LAMBDA {
       return fold<N>(op(pick_lanes<I...>(v, v), pick_lanes<(I + kHalf)...>(v, v)), op);
     }(std::make_integer_sequence<int, kHalf>{});
   }
@@ -261,7 +264,7 @@ ROWFOLD_INLINE Halves<V> interleave(V a, V b) {
   constexpr auto kSource = [](int i) {
     return i / 4 * 4 + (kRun == 1 ? i % 4 / 2 : i % 2) + i / kRun % 2 * kLanesOf<V>;
   };
-  return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) ROWFOLD_LAMBDA {
     return Halves<V>{pick_lanes<kSource(I)...>(a, b), pick_lanes<(kSource(I) + 2)...>(a, b)};
   }(std::make_integer_sequence<int, kLanesOf<V>>{});
 }

@@ -1,4 +1,4 @@
-// Attention with heads that come in fours, or can be split into four, which has kernels of its own.
+// The CPU takes attention's heads four, two or one at a time, with loops for each size of head.
 #include <cmath>
 
 #include "kernels/suite.h"
@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::array kScores{Score::kGat, Score::kGatv2, Score::kDot};
 
-// Its keys are the size of its values, as these kernels need.
+// Its keys are the size of its values, as in most layers.
 AttentionCall call_for(const Scenario& s, Score score, double dropout = 0) {
   Inputs inputs(s.edges, s.layout, /*coarse=*/true);
   AttentionCall call = inputs.attention({.score = score, .dropout = dropout});
@@ -33,7 +33,7 @@ EdgeList short_rows() {
   return graph_with_degrees(9, {3, 0, 1, 17, 2, 0, 4, 5, 16, 38});
 }
 
-TEST_P(AgainstReference, QuadsOfEverySize) {
+TEST_P(AgainstReference, StripsOfEverySize) {
   std::vector<Layout> layouts{{.heads = 8, .head_size = 8},
                               {.heads = 12, .head_size = 1, .gap = 1}};
   for (const int64_t size : {16, 32, 59, 64}) {
@@ -42,7 +42,7 @@ TEST_P(AgainstReference, QuadsOfEverySize) {
   for_each_layout(short_rows(), layouts, check_scores);
 }
 
-TEST_P(AgainstReference, QuadsOfSplitHeads) {
+TEST_P(AgainstReference, StripsOfOneOrTwoHeads) {
   const std::vector<Layout> layouts{{.heads = 1, .head_size = 64},
                                     {.heads = 1, .head_size = 76, .gap = 1},
                                     {.heads = 2, .head_size = 34, .gap = 3}};
@@ -50,14 +50,42 @@ TEST_P(AgainstReference, QuadsOfSplitHeads) {
   for_each_layout(star_graph(kTaskEdges + 2), {{.heads = 2, .head_size = 32}}, check_scores);
 }
 
-TEST_P(AgainstReference, QuadsInEveryTier) {
+// Seven heads make a strip of each width.
+TEST_P(AgainstReference, StripsOfEveryWidthTakeEveryPiece) {
+  std::vector<Layout> layouts = in_every_dtype({{.heads = 7, .head_size = 21, .gap = 1}});
+  for (const int64_t size : {8, 16, 32, 64, 128, 255})
+    layouts.push_back({.heads = 7, .head_size = size});
+  for_each_layout(graph_with_degrees(9, {3, 0, 1, 17, 9}), layouts, check_scores);
+}
+
+TEST_P(AgainstReference, StripsOfEveryWidthTakeEdgeArrays) {
+  const auto check = [](const Scenario& s) {
+    for (const Score score : kScores) {
+      for (const EdgeFeatures features : {EdgeFeatures::kForEachHead, EdgeFeatures::kShared}) {
+        if (score == Score::kGat && features == EdgeFeatures::kShared) continue;
+        AttentionVariant variant{score, features};
+        variant.edge_score = variant.edge_weight = variant.with_weights = true;
+        variant.dropout = 0.25;
+        check_attention(s.target, s.reference, Inputs(s.edges, s.layout),
+                        Inputs(s.edges, s.layout, /*coarse=*/true).attention(variant));
+      }
+    }
+  };
+  for_each_layout(short_rows(), in_every_dtype({{.heads = 7, .head_size = 5, .gap = 1}}), check);
+  // The second has edge features of 16 columns.
+  for_each_layout(short_rows(), {{.heads = 7, .head_size = 16}, {.heads = 7, .head_size = 56}},
+                  check);
+  for_each_layout(star_graph(kTaskEdges + 2), {{.heads = 7, .head_size = 3}}, check);
+}
+
+TEST_P(AgainstReference, StripsInEveryTier) {
   for (const EdgeList& edges : corner_graphs()) {
     for_each_layout(edges, {{.heads = 4, .head_size = 3}}, check_scores);
   }
   for_each_layout(tiered_graph(true), {{.heads = 8, .head_size = 2}}, check_scores);
 }
 
-TEST_P(AgainstReference, QuadsTakeExtremeLogitsAcrossChunks) {
+TEST_P(AgainstReference, StripsTakeExtremeLogitsAcrossChunks) {
   constexpr int64_t kLeaves = kTaskEdges + 2;
   for_each_layout(star_graph(kLeaves), {{.heads = 8, .head_size = 3}}, [](const Scenario& s) {
     AttentionCall call = call_for(s, Score::kGat);
@@ -72,7 +100,7 @@ TEST_P(AgainstReference, QuadsTakeExtremeLogitsAcrossChunks) {
   });
 }
 
-TEST_P(AgainstReference, QuadsKeepNanToItsOwnHead) {
+TEST_P(AgainstReference, StripsKeepNanToItsOwnHead) {
   for_each_layout(short_rows(), {{.heads = 4, .head_size = 5}}, [](const Scenario& s) {
     for (const Score score : kScores) {
       const AttentionCall call = call_for(s, score);
@@ -83,16 +111,16 @@ TEST_P(AgainstReference, QuadsKeepNanToItsOwnHead) {
   });
 }
 
-TEST_P(AgainstReference, QuadsRunUnlessWeightsAreWanted) {
+TEST_P(AgainstReference, AskingForWeightsChangesNoBit) {
   const std::vector<Layout> layouts{{.heads = 4, .head_size = 32}, {.head_size = 64}};
   for_each_layout(random_graph(40, 40, 900), layouts, [](const Scenario& s) {
     for (const Score score : kScores) {
       AttentionCall call = call_for(s, score);
-      const Array in_quads = s.target.attention(call).out;
+      const Array without = s.target.attention(call).out;
       call.with_weights = true;
-      const Array in_blocks = s.target.attention(call).out;
-      EXPECT_TRUE(is_close(in_quads, in_blocks, summation_noise(DType::kFloat32)));
-      EXPECT_FALSE(same_bits(in_quads, in_blocks)) << "the two kernels sum in different orders";
+      const Array with = s.target.attention(call).out;
+      EXPECT_TRUE(is_close(without, with, summation_noise(DType::kFloat32)));
+      EXPECT_TRUE(same_bits(without, with));
     }
   });
 }
