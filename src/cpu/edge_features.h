@@ -26,14 +26,22 @@ ROWFOLD_INLINE void write_edge_rows(const Block<Acc<T>>& block, Matrix<Acc<T>> r
 template <class A>
 [[gnu::noinline, gnu::flatten]] void project_features(const Block<A>& block,
                                                       Matrix<const A> projection) {
+  const Matrix<A> feat = block.feat;
+  const Matrix<A> projected = block.projected;
   for (int j = 0; j < block.count; j += 4) {
-    for_each_span<A>(block.projected.stride, [&](auto span) {
-      Vec<A> sums[4] = {};
-      for (int64_t k = 0; k < block.feat.stride; ++k) {
-        const Vec<A> weights = in_register(load(projection[k], span));
-        unrolled<4>([&](auto i) { sums[i] = fma(splat(block.feat[j + i][k]), weights, sums[i]); });
+    for_each_span_group<A>(projected.stride, [&](auto n, auto span_of) ROWFOLD_LAMBDA {
+      constexpr int kCount = decltype(n)::value;
+      Vec<A> sums[4][kCount] = {};
+      for (int64_t k = 0; k < feat.stride; ++k) {
+        unrolled<kCount>([&](auto v) {
+          const Vec<A> weights = in_register(load(projection[k], span_of(v)));
+          unrolled<4>(
+              [&](auto i) { sums[i][v] = fma(splat(feat[j + i][k]), weights, sums[i][v]); });
+        });
       }
-      unrolled<4>([&](auto i) { store(block.projected[j + i], span, sums[i]); });
+      unrolled<4 * kCount>([&](auto i) {
+        store(projected[j + i / kCount], span_of(i % kCount), sums[i / kCount][i % kCount]);
+      });
     });
   }
 }
