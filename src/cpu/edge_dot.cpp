@@ -6,50 +6,49 @@ namespace rowfold::ROWFOLD_TARGET {
 namespace {
 
 template <class T>
-class EdgeDot : public Operation<Acc<T>> {
- public:
+[[gnu::noinline, gnu::flatten]] void run_task(const EdgeDotProblem& problem, const Task& task) {
   using A = Acc<T>;
+  const PlanView& plan = problem.plan;
+  const Matrix<const T> x_col(problem.x_col);
+  const Matrix<const T> x_row(problem.x_row);
+  const Matrix<A> out(static_cast<A*>(problem.out), problem.heads);
+  const int64_t size = problem.head_size;
 
-  explicit EdgeDot(const EdgeDotProblem& problem) : p_(problem) {}
-
-  SweepSizes sizes() const { return {.edge_bytes = p_.heads * p_.head_size * int64_t{sizeof(T)}}; }
-
-  [[gnu::noinline, gnu::flatten]] void run(const Task& task,
-                                           const TaskMemory<A>& /*memory*/) const {
-    const PlanView& plan = p_.plan;
-    const Matrix<const T> x_col(p_.x_col);
-    const Matrix<const T> x_row(p_.x_row);
-    const Matrix<A> out(static_cast<A*>(p_.out), p_.heads);
-    const int64_t heads = p_.heads;
-    const int64_t size = p_.head_size;
-    const bool mean = p_.mean;
-
-    for_each_row(plan, task, [&](int64_t row, int64_t begin, int64_t end) {
-      const auto degree = static_cast<A>(plan.offsets[row + 1] - plan.offsets[row]);
-      for (int64_t e = begin; e < end; e += kBlockEdges) {
-        const auto count = static_cast<int>(min<int64_t>(kBlockEdges, end - e));
-        for (int j = 0; j < count; ++j) prefetch(out[plan.edge_ids[e + j + kBlockEdges]]);
-        for (int64_t head = 0; head < heads; ++head) {
-          A dots[kBlockEdges];
-          dot_rows(x_row[row] + head * size, gather(x_col, head * size, plan.neighbors + e), count,
-                   size, dots);
-          for (int j = 0; j < count; ++j) {
-            out[plan.edge_ids[e + j]][head] = mean ? dots[j] / degree : dots[j];
-          }
+  for (int64_t row = task.row_begin; row < task.row_end; ++row) {
+    const auto degree = static_cast<A>(plan.offsets[row + 1] - plan.offsets[row]);
+    const int64_t end = min(plan.offsets[row + 1], task.edge_end);
+    for (int64_t e = max(plan.offsets[row], task.edge_begin); e < end; e += kBlockEdges) {
+      const auto count = static_cast<int>(min<int64_t>(kBlockEdges, end - e));
+      for (int j = 0; j < count; ++j) prefetch(out[plan.edge_ids[e + j + kBlockEdges]]);
+      for (int64_t head = 0; head < problem.heads; ++head) {
+        A dots[kBlockEdges];
+        dot_rows(x_row[row] + head * size, gather(x_col, head * size, plan.neighbors + e), count,
+                 size, dots);
+        for (int j = 0; j < count; ++j) {
+          out[plan.edge_ids[e + j]][head] = problem.mean ? dots[j] / degree : dots[j];
         }
       }
-    });
+    }
   }
+}
 
- private:
-  const EdgeDotProblem& p_;
+template <class T>
+struct EdgeDot : Operation<Acc<T>> {
+  const EdgeDotProblem& problem;
+
+  SweepSizes sizes() const {
+    return {.edge_bytes = problem.heads * problem.head_size * int64_t{sizeof(T)}};
+  }
+  void run(const Task& task, const TaskMemory<Acc<T>>& /*memory*/) const {
+    run_task<T>(problem, task);
+  }
 };
 
 }  // namespace
 
 void edge_dot(const EdgeDotProblem& problem, const Context& context) {
   visit_float(problem.dtype,
-              [&]<class T>(T) { sweep(problem.plan, EdgeDot<T>(problem), context); });
+              [&]<class T>(T) { sweep(problem.plan, EdgeDot<T>{{}, problem}, context); });
 }
 
 }  // namespace rowfold::ROWFOLD_TARGET
