@@ -22,8 +22,8 @@ ROWFOLD_INLINE void for_each_panel(int64_t begin, int64_t end, const F& f) {
 
 /// Prefetches address(0) to address(N - 1) into the cache that suits this processor.
 template <int N, class Address>
-ROWFOLD_INLINE void prefetch_lines(const Address& address, bool to_l1 = prefetches_to_l1) {
-  if (to_l1) {
+ROWFOLD_INLINE void prefetch_lines(const Address& address) {
+  if (prefetches_to_l1) {
     unrolled<N>([&](auto i) { prefetch(address(i)); });
   } else {
     unrolled<N>([&](auto i) { prefetch_to_l2(address(i)); });

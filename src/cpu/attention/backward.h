@@ -104,7 +104,8 @@ class BackwardPass final : public Pass<A> {
     scorer_.open(block);
     // By source, such a scorer has asked for the same row.
     if (S::kHasValues && !(S::kReadsValues && by_source_)) own_.prefetch_own(block);
-    for_each_strip(block, p_.heads, [this, state](const auto& strip) { add_strip(strip, state); });
+    for_each_strip(block, p_.heads,
+                   [this, state](const auto& strip) ROWFOLD_LAMBDA { add_strip(strip, state); });
     scorer_.close(block);
   }
 
@@ -152,8 +153,9 @@ class BackwardPass final : public Pass<A> {
     const NodeId* targets = strip.block.neighbors;
     static_assert(3 * kBlockEdges <= kPlanPadding);
     // Two blocks ahead, since a vector's records may reach most of a block past a short row's end.
-    for (int j = 0; prefetches_ && j < strip.count; ++j)
+    for (int j = 0; prefetches_ && j < strip.count; ++j) {
       prefetch(records[targets[j + 2 * kBlockEdges]]);
+    }
     strip.for_each_vector([&](int j) ROWFOLD_LAMBDA {
       Vec<A> read[kRecordFields];
       join_fields<A, kHeads>([&](int i) { return records[targets[j + i]]; }, 0, read);

@@ -9,7 +9,7 @@ namespace rowfold::ROWFOLD_TARGET {
 template <class A>
 class EdgeColumns {
  public:
-  explicit EdgeColumns(const AttentionProblem& problem)
+  [[gnu::noinline]] explicit EdgeColumns(const AttentionProblem& problem)
       : p_(problem),
         size_(problem.score == Score::kDot ? problem.edge_size : 0),
         step_(problem.edge_heads == 1 ? 0 : size_),

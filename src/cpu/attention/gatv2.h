@@ -39,9 +39,9 @@ struct Gatv2Gradient {
   ROWFOLD_INLINE void run(const auto& rows) const {
     rows.for_each_piece([&]<class P>(const P& piece) ROWFOLD_LAMBDA {
       constexpr int kMost = kVectorRegisters / 4;
-      constexpr int kCount = P::kVectors < kMost ? P::kVectors : kMost;
-      unrolled<P::kVectors / kCount>(
-          [&](auto part) ROWFOLD_LAMBDA { add<part * kCount, kCount>(rows, piece); });
+      constexpr int kCount = P::kVectors <= kMost ? P::kVectors : P::kVectors / 2;
+      add<0, kCount>(rows, piece);
+      if constexpr (kCount < P::kVectors) add<kCount, kCount>(rows, piece);
     });
   }
 
@@ -51,23 +51,26 @@ struct Gatv2Gradient {
     Vec<A> ends[kCount];
     Vec<A> sum[kCount] = {};
     Vec<A> att_sum[kCount] = {};
-    unrolled<kCount>(
-        [&](auto i) { ends[i] = piece.read(rows.columns_of(own), rows.step(), kFirst + i); });
+    ROWFOLD_UNROLLED
+    for (int i = 0; i < kCount; ++i)
+      ends[i] = piece.read(rows.columns_of(own), rows.step(), kFirst + i);
     constexpr bool kFetches = kFirst + kCount == P::kVectors;
     rows.template for_each_row<kFetches>(piece, [&](int64_t j, const auto& row) ROWFOLD_LAMBDA {
-      unrolled<kCount>([&](auto i) {
+      ROWFOLD_UNROLLED
+      for (int i = 0; i < kCount; ++i) {
         const Vec<A> rising = splat(grads[R::kHeads * j + (kFirst + i) / P::kPerHead]);
         const Vec<A> z = ends[i] + row(kFirst + i);
         const Vec<A> grad = z > 0 ? rising : rising * slope;
         sum[i] += grad;
         if constexpr (kOfAtt) att_sum[i] = fma(grad, z, att_sum[i]);
-      });
+      }
     });
     const auto add_to = [&](A* place, Vec<A> v) { store(place, Whole{}, load(place) + v); };
-    unrolled<kCount>([&](auto i) {
+    ROWFOLD_UNROLLED
+    for (int i = 0; i < kCount; ++i) {
       add_to(rows.in_sums(sums, piece, kFirst + i), sum[i]);
       if constexpr (kOfAtt) add_to(rows.in_sums(att_sums, piece, kFirst + i), att_sum[i]);
-    });
+    }
   }
 };
 

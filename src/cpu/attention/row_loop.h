@@ -4,9 +4,9 @@
 // reached through a pointer, so loops, scorers and passes do not multiply.
 #pragma once
 
+#include "core/host/prefetch_level.h"
 #include "cpu/attention/strip.h"
 #include "cpu/attention/table.h"
-#include "cpu/reducers.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 
@@ -24,7 +24,10 @@ struct Piece {
   template <class T>
   ROWFOLD_INLINE Vec<T> read(const T* row, int64_t step, int i) const {
     row += i / N * step + i % N * kLanes<T>;
-    return i % N == N - 1 ? load(row, first) : load(row, Whole{first.offset});
+    if constexpr (N > 1 && std::is_same_v<Span, Part>) {
+      if (i % N < N - 1) return load(row, Whole{first.offset});
+    }
+    return load(row, first);
   }
 
   Span first;  ///< Its offset is the first vector's, and its count the last one's.
@@ -35,7 +38,8 @@ template <class A, class P>
 struct Held {
   template <class T>
   ROWFOLD_INLINE Held(const P& piece, const T* row, int64_t step) {
-    unrolled<P::kVectors>([&](auto i) { vectors[i] = piece.read(row, step, i); });
+    ROWFOLD_UNROLLED
+    for (int i = 0; i < P::kVectors; ++i) vectors[i] = piece.read(row, step, i);
   }
 
   Vec<A> vectors[P::kVectors];
@@ -75,7 +79,8 @@ class StripRows {
 
   template <class F>
   ROWFOLD_INLINE void for_each_piece(const F& f) const {
-    constexpr int kMost = 8 / kHeads;
+    // One head takes 8 vectors only at a constant size: elsewhere that is not worth compiling.
+    constexpr int kMost = kHeads == 1 && kSize == 0 ? 4 : 8 / kHeads;
     if constexpr (kSize > 0 && kSize < kLanes<T>) {
       f(Piece<kHeads, 1, Part>{{0, kSize}});
     } else {
@@ -85,7 +90,19 @@ class StripRows {
         f(Piece<kHeads, kWidest, Whole>{{done}});
       }
       if constexpr (kSize == 0) {
-        if (done < size()) for_each_smaller_piece<kMost / 2>(done, f);
+        if (done == size()) return;
+        const auto left = static_cast<int>(size() - done);
+        if constexpr (kMost > 2) {
+          if (left >= 2 * kLanes<T>) f(Piece<kHeads, 2, Whole>{{done}});
+        }
+        const int rest = left % (2 * kLanes<T>);
+        if (rest > kLanes<T>) {
+          f(Piece<kHeads, 2, Part>{{size() - rest, rest - kLanes<T>}});
+        } else if (rest == kLanes<T>) {
+          f(Piece<kHeads, 1, Whole>{{size() - rest}});
+        } else if (rest > 0) {
+          f(Piece<kHeads, 1, Part>{{size() - rest, rest}});
+        }
       }
     }
   }
@@ -94,9 +111,11 @@ class StripRows {
   template <bool kFetches = true, class P, class F>
   ROWFOLD_INLINE void for_each_row(const P& piece, const F& f) const {
     const bool to_l1 = prefetches_to_l1;
+    // Of the pieces that share a line, the first asks for it.
+    const bool starts_line = P::kPerHead * kLanes<T> >= kLine || piece.first.offset % kLine == 0;
     int64_t j = 0;
     do {
-      if constexpr (kFetches) prefetch_piece(piece, j + kAhead, to_l1);
+      if (kFetches && starts_line) prefetch_piece(piece, j + kAhead, to_l1);
       f(j, [&, row = row_of(j)](int i) ROWFOLD_LAMBDA { return piece.read(row, step(), i); });
     } while (++j < count);
   }
@@ -108,6 +127,7 @@ class StripRows {
   // 8 edges ahead was up to 1.5 times slower; at 32, two tables overflowed the L1 cache.
   static constexpr int kAhead = 24;
   static_assert(kAhead + kBlockEdges <= kPlanPadding);
+  static constexpr int kLine = kLineBytes / sizeof(T);
 
   ROWFOLD_INLINE int64_t padded_size() const { return padded<A>(size()); }
 
@@ -115,24 +135,8 @@ class StripRows {
     return reinterpret_cast<const T*>(first_ + ids_[j] * row_bytes_);
   }
 
-  template <int N, class F>
-  ROWFOLD_INLINE void for_each_smaller_piece(int64_t done, const F& f) const {
-    const auto left = static_cast<int>(size() - done);
-    if constexpr (N > 1) {
-      if (left >= N * kLanes<T>) f(Piece<kHeads, N, Whole>{{done}});
-      for_each_smaller_piece<N / 2>(done + (left & N * kLanes<T>), f);
-    } else if (left > kLanes<T>) {
-      f(Piece<kHeads, 2, Part>{{done, left - kLanes<T>}});
-    } else if (left == kLanes<T>) {
-      f(Piece<kHeads, 1, Whole>{{done}});
-    } else if (left > 0) {
-      f(Piece<kHeads, 1, Part>{{done, left}});
-    }
-  }
-
   template <class P>
   ROWFOLD_INLINE void prefetch_piece(const P& piece, int64_t j, bool to_l1) const {
-    constexpr int kLine = kLineBytes / sizeof(T);
     constexpr int kHeadLines = ceil_div(P::kPerHead * int64_t{kLanes<T>}, kLine);
     // Heads that are known to share a line ask for it once.
     constexpr int kApart = kSize > 0 && kSize < kLine && kHeads > 1 ? kLine / kSize : 1;
@@ -141,11 +145,16 @@ class StripRows {
     constexpr int kLast = kFetch == Fetch::kFirstHalf ? (kLines + 1) / 2 : kLines;
     if constexpr (kFirst < kLast) {
       const T* row = row_of(j) + piece.first.offset;
-      const auto line = [&](int i) {
-        return row + (kFirst + i) / kHeadLines * kApart * step() +
-               (kFirst + i) % kHeadLines * kLine;
+      const auto line = [&](int i) ROWFOLD_LAMBDA {
+        return row + i / kHeadLines * kApart * step() + i % kHeadLines * kLine;
       };
-      prefetch_lines<kLast - kFirst>(line, to_l1);
+      if (to_l1) {
+        ROWFOLD_UNROLLED
+        for (int i = kFirst; i < kLast; ++i) prefetch(line(i));
+      } else {
+        ROWFOLD_UNROLLED
+        for (int i = kFirst; i < kLast; ++i) prefetch_to_l2(line(i));
+      }
     }
   }
 
@@ -161,7 +170,7 @@ template <class A, class Loop>
 class RowLoop {
  public:
   template <Fetch kFetch>
-  static RowLoop over(const Table& table) {
+  [[gnu::noinline]] static RowLoop over(const Table& table) {
     RowLoop loop(table);
     visit_stored<A>(table.dtype, [&]<class T>(T) {
       visit_head_size<T>(table.head_step, [&]<int kSize>(std::integral_constant<int, kSize>) {
@@ -219,19 +228,23 @@ ROWFOLD_INLINE void sum_pieces(const R& rows, A* out, A scale, const StepOf& ste
     const auto step = step_of(piece);
     rows.for_each_row(piece, [&](int64_t j, const auto& row) ROWFOLD_LAMBDA {
       Vec<A> sums[kHeads] = {};
-      unrolled<P::kVectors>(
-          [&](auto i) { sums[i / P::kPerHead] = step(i, row(i), sums[i / P::kPerHead]); });
+      ROWFOLD_UNROLLED
+      for (int i = 0; i < P::kVectors; ++i) {
+        sums[i / P::kPerHead] = step(i, row(i), sums[i / P::kPerHead]);
+      }
       const Vec<A> merged = merge_partial_sums<1, kHeads>(sums);
       partial[j] = piece.first.offset == 0 ? merged : merged + partial[j];
     });
   });
-  unrolled<kTogether - 1>([&](auto i) { partial[rows.count + i] = Vec<A>{}; });
+  ROWFOLD_UNROLLED
+  for (int i = 0; i < kTogether - 1; ++i) partial[rows.count + i] = Vec<A>{};
   for (int j = 0; j == 0 || (kVectorEdges < kBlockEdges && j < rows.count); j += kVectorEdges) {
     Vec<A> sums = merge_partial_sums<kHeads, kTogether>(partial + j);
     if constexpr (kVectorEdges > kTogether) {  // A short row leaves half of such a vector empty.
       Vec<A> halves[2] = {sums};
-      if (rows.count > kTogether)
+      if (rows.count > kTogether) {
         halves[1] = merge_partial_sums<kHeads, kTogether>(partial + kTogether);
+      }
       sums = merge_partial_sums<kHeads * kTogether, 2>(halves);
     }
     store(out + kHeads * int64_t{j}, Whole{}, sums * scale);
@@ -264,17 +277,20 @@ struct WeightedSum {
   ROWFOLD_INLINE void run(const R& rows) const {
     rows.for_each_piece([&]<class P>(const P& piece) ROWFOLD_LAMBDA {
       Vec<A> total[P::kVectors];
-      unrolled<P::kVectors>([&](auto i) { total[i] = load(rows.in_sums(sums, piece, i)); });
+      ROWFOLD_UNROLLED
+      for (int i = 0; i < P::kVectors; ++i) total[i] = load(rows.in_sums(sums, piece, i));
       if (factors != nullptr) {
-        unrolled<P::kVectors>([&](auto i) { total[i] *= factors[i / P::kPerHead]; });
+        ROWFOLD_UNROLLED
+        for (int i = 0; i < P::kVectors; ++i) total[i] *= factors[i / P::kPerHead];
       }
       rows.for_each_row(piece, [&](int64_t j, const auto& row) ROWFOLD_LAMBDA {
-        unrolled<P::kVectors>([&](auto i) {
+        ROWFOLD_UNROLLED
+        for (int i = 0; i < P::kVectors; ++i) {
           total[i] = fma(splat(weights[R::kHeads * j + i / P::kPerHead]), row(i), total[i]);
-        });
+        }
       });
-      unrolled<P::kVectors>(
-          [&](auto i) { store(rows.in_sums(sums, piece, i), Whole{}, total[i]); });
+      ROWFOLD_UNROLLED
+      for (int i = 0; i < P::kVectors; ++i) store(rows.in_sums(sums, piece, i), Whole{}, total[i]);
     });
   }
 };

@@ -23,7 +23,7 @@ ROWFOLD_INLINE void visit_stored(DType dtype, const F& f) {
 /// Calls f with the constant 0, and then with `size` as one if it is a usual size for T. That
 /// spares a loop most of its address arithmetic, and 10 to 15% of its time.
 template <class T, class F>
-ROWFOLD_INLINE void visit_head_size(int64_t size, const F& f) {
+ROWFOLD_INLINE void visit_head_size([[maybe_unused]] int64_t size, const F& f) {
   f(std::integral_constant<int, 0>{});
   if constexpr (std::is_same_v<T, float> && kLanes<T> >= 8) {
     unrolled<5>([&](auto i) {
@@ -33,7 +33,7 @@ ROWFOLD_INLINE void visit_head_size(int64_t size, const F& f) {
 }
 
 struct Table {
-  Table(DType dtype, Rows rows, Heads heads)
+  [[gnu::noinline]] Table(DType dtype, Rows rows, Heads heads)
       : dtype(dtype),
         data(static_cast<const char*>(rows.data)),
         row_bytes(rows.stride * size_of(dtype)),
@@ -79,7 +79,8 @@ struct Scaled {
 template <class A, class Value = Scaled<A>>
 class Output {
  public:
-  Output(DType dtype, Rows rows, Heads heads, const PlanView& plan) : rows_(rows), heads_(heads) {
+  [[gnu::noinline]] Output(DType dtype, Rows rows, Heads heads, const PlanView& plan)
+      : rows_(rows), heads_(heads) {
     visit_stored<A>(dtype, [&]<class T>(T) {
       streams_ = choose_strategy(plan, heads.count * heads.size * sizeof(T), true).stream &&
                  is_line_aligned(Matrix<T>(rows)) && heads.size % kLanes<A> == 0;

@@ -91,6 +91,10 @@ ROWFOLD_INLINE void unrolled(const F& f) {
   }(std::make_integer_sequence<int, N>{});
 }
 
+/// The same for a plain loop of up to 8 steps. It is unrolled after inlining and not before, which
+/// compiles much faster where the loop is many calls deep.
+#define ROWFOLD_UNROLLED _Pragma("GCC unroll 8")
+
 /// a * b + c, fused where the target can. Nothing else is fused (-ffp-contract=off), so one
 /// expression gives the same bits wherever it is inlined.
 template <class V>
