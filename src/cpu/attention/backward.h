@@ -104,8 +104,9 @@ class BackwardPass final : public Pass<A> {
     scorer_.open(block);
     // By source, such a scorer has asked for the same row.
     if (S::kHasValues && !(S::kReadsValues && by_source_)) own_.prefetch_own(block);
-    for_each_strip(block, p_.heads,
-                   [this, state](const auto& strip) ROWFOLD_LAMBDA { add_strip(strip, state); });
+    for_each_strip(block, p_.heads, [this, state](const auto& strip) ROWFOLD_LAMBDA {
+      this->add_strip(strip, state);
+    });
     scorer_.close(block);
   }
 

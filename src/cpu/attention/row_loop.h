@@ -77,6 +77,7 @@ class StripRows {
     return sums + i / P::kPerHead * padded_size() + i % P::kPerHead * kLanes<T>;
   }
 
+  /// Cuts the heads into as few pieces as may be, of up to 8 vectors in all.
   template <class F>
   ROWFOLD_INLINE void for_each_piece(const F& f) const {
     // One head takes 8 vectors only at a constant size: elsewhere that is not worth compiling.
@@ -96,13 +97,12 @@ class StripRows {
           if (left >= 2 * kLanes<T>) f(Piece<kHeads, 2, Whole>{{done}});
         }
         const int rest = left % (2 * kLanes<T>);
-        if (rest > kLanes<T>) {
-          f(Piece<kHeads, 2, Part>{{size() - rest, rest - kLanes<T>}});
-        } else if (rest == kLanes<T>) {
-          f(Piece<kHeads, 1, Whole>{{size() - rest}});
-        } else if (rest > 0) {
-          f(Piece<kHeads, 1, Part>{{size() - rest, rest}});
+        if constexpr (kMasksLoads<T>) {
+          if (rest > kLanes<T>) return f(Piece<kHeads, 2, Part>{{size() - rest, rest - kLanes<T>}});
         }
+        if (rest >= kLanes<T>) f(Piece<kHeads, 1, Whole>{{size() - rest}});
+        const int last = rest % kLanes<T>;
+        if (last > 0) f(Piece<kHeads, 1, Part>{{size() - last, last}});
       }
     }
   }

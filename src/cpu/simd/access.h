@@ -19,6 +19,10 @@ struct Part {
   int count;
 };
 
+/// Whether loading a Part of T is one instruction, and not one for each lane.
+template <class T>
+inline constexpr bool kMasksLoads = kVectorBytes == 64 || (kVectorBytes == 32 && sizeof(T) >= 4);
+
 /// Calls f with each Whole of the columns `offset` to `end` of T, then with the Part that remains.
 template <class T, class F>
 ROWFOLD_INLINE void for_each_span(int64_t offset, int64_t end, const F& f) {
