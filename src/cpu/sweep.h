@@ -79,7 +79,9 @@ void sweep(const PlanView& plan, const Op& op, const Context& context) {
   const int threads = sweep_threads(plan, sizes.edge_bytes, context);
   const int64_t groups = sweeping::count_groups(plan.num_tasks, sizes.totals);
   const sweeping::Arrays<A> chunks(context, plan.num_chunks, sizes.state);
-  const sweeping::Arrays<A> workspaces(context, threads, sizes.workspace);
+  // A page apart, or a core's prefetcher would take lines that another is writing.
+  const int64_t gap = threads > 1 && sizes.workspace > 0 ? 4096 / sizeof(A) : 0;
+  const sweeping::Arrays<A> workspaces(context, threads, sizes.workspace + gap);
   const sweeping::Arrays<A> totals(context, groups, sizes.totals);
   for (int thread = 0; thread < threads; ++thread) zero_row(workspaces[thread], sizes.workspace);
 
