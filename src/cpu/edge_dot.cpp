@@ -1,11 +1,12 @@
 // A task owns its edges' results. It reads one row for each edge, and writes a scalar a head.
 #include "cpu/block.h"
+#include "cpu/sweep.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 namespace {
 
 template <class T>
-[[gnu::flatten]] void run_task(const EdgeDotProblem& problem, const Task& task) {
+[[gnu::noinline, gnu::flatten]] void run_task(const EdgeDotProblem& problem, const Task& task) {
   using A = Acc<T>;
   const PlanView& plan = problem.plan;
   const Matrix<const T> x_col(problem.x_col);
@@ -31,16 +32,23 @@ template <class T>
   }
 }
 
+template <class T>
+struct EdgeDot : Operation<Acc<T>> {
+  const EdgeDotProblem& problem;
+
+  SweepSizes sizes() const {
+    return {.edge_bytes = problem.heads * problem.head_size * int64_t{sizeof(T)}};
+  }
+  void run(const Task& task, const TaskMemory<Acc<T>>& /*memory*/) const {
+    run_task<T>(problem, task);
+  }
+};
+
 }  // namespace
 
 void edge_dot(const EdgeDotProblem& problem, const Context& context) {
-  visit_float(problem.dtype, [&]<class T>(T) {
-    const PlanView& plan = problem.plan;
-    const int threads = sweep_threads(plan, problem.heads * problem.head_size * sizeof(T), context);
-    parallel_for(plan.num_tasks, threads, [&](int64_t first, int64_t last, int) {
-      for (int64_t i = first; i < last; ++i) run_task<T>(problem, plan.tasks[i]);
-    });
-  });
+  visit_float(problem.dtype,
+              [&]<class T>(T) { sweep(problem.plan, EdgeDot<T>{{}, problem}, context); });
 }
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -19,6 +19,10 @@ struct Part {
   int count;
 };
 
+/// Whether loading a Part of T is one instruction, and not one for each lane.
+template <class T>
+inline constexpr bool kMasksLoads = kVectorBytes == 64 || (kVectorBytes == 32 && sizeof(T) >= 4);
+
 /// Calls f with each Whole of the columns `offset` to `end` of T, then with the Part that remains.
 template <class T, class F>
 ROWFOLD_INLINE void for_each_span(int64_t offset, int64_t end, const F& f) {
@@ -177,7 +181,7 @@ ROWFOLD_INLINE void store_ids(uint32_t* row, Span span, Mask<T> ids) {
 }
 
 /// A store that bypasses the cache, which spares reading the line first. The address must be
-/// aligned to the vector, and the thread must call stream_fence() before others read it.
+/// aligned to the vector, and others may read it only after stream_fence() or parallel_for returns.
 template <class V>
 ROWFOLD_INLINE void stream_bits(void* row, Whole span, V v) {
   [[maybe_unused]] auto* first = static_cast<Lane<V>*>(row) + span.offset;
