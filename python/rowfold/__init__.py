@@ -50,6 +50,7 @@ if _typing.TYPE_CHECKING:
     from rowfold._accelerate import accelerate as accelerate
     from rowfold._accelerate import report as report
     from rowfold._accelerate import restore as restore
+    from rowfold.ops.messages import propagate as propagate
     from rowfold.ops.sparse_matrix import sparse as sparse
 
 __version__ = _version("rowfold")
@@ -89,6 +90,7 @@ _LAZY_PACKAGES = ("nn", "dgl", "embedding", "torchrec")
 _LAZY_NAMES = {
     "LayerReport": "_accelerate",
     "accelerate": "_accelerate",
+    "propagate": "ops.messages",
     "report": "_accelerate",
     "restore": "_accelerate",
     "sparse": "ops.sparse_matrix",

@@ -212,6 +212,22 @@ def multiply(
 def multiply_transposed(left: object, right: object, out: object, context: object, /) -> None: ...
 def gather_probe(graph: Graph, table: object, ahead: int, context: object, /) -> int: ...
 
+MESSAGE_FUNCTIONS: list[str]
+
+class MessageProgram:
+    def __init__(
+        self,
+        arrays: Sequence[Sequence[int]],
+        inputs: int,
+        outputs: int,
+        instructions: Sequence[Sequence[int]],
+        tile: int,
+        /,
+    ) -> None: ...
+    def run(
+        self, graph: Graph, is_double: bool, arrays: Sequence[object], context: object, /
+    ) -> None: ...
+
 class Pooling(enum.Enum):
     sum = 0
     mean = 1

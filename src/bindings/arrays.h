@@ -27,6 +27,7 @@ void bind_attention(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_keys(nb::module_& module);
+void bind_message(nb::module_& module);
 void bind_operations(nb::module_& module);
 void bind_reorder(nb::module_& module);
 void bind_spgemm(nb::module_& module);

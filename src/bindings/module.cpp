@@ -39,6 +39,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bindings::bind_embedding(module);
   bindings::bind_graph(module);
   bindings::bind_keys(module);
+  bindings::bind_message(module);
   bindings::bind_operations(module);
   bindings::bind_reorder(module);
   bindings::bind_spgemm(module);

@@ -9,6 +9,7 @@
 #include "core/batch.h"
 #include "core/formulas/optimizers.h"
 #include "core/formulas/random.h"
+#include "core/message.h"
 #include "rowfold/aggregate_relu.h"
 #include "rowfold/array.h"
 #include "rowfold/attention.h"
@@ -258,6 +259,21 @@ struct SpgemmProblem {
   void* values = nullptr;
 };
 
+/// See core/message.h.
+struct MessageProblem {
+  PlanView plan;
+  DType dtype = DType::kNone;
+  const message::Array* arrays = nullptr;
+  const Rows* rows = nullptr;        ///< [inputs + outputs]
+  const int64_t* lengths = nullptr;  ///< [inputs + outputs] How many rows each has.
+  int num_arrays = 0;
+  int inputs = 0;
+  int outputs = 0;
+  const message::Instruction* instructions = nullptr;
+  int num_instructions = 0;
+  int tile = 0;
+};
+
 struct GatherProbeProblem {
   PlanView plan;
   Rows table;     ///< Of 32-bit words.
@@ -287,6 +303,7 @@ struct Kernels {
   void (*aggregate_linear)(const LinearProblem&, const Context&);
   bool (*spgemm_lengths)(const SpgemmProblem&, const Context&);
   bool (*spgemm)(const SpgemmProblem&, const Context&);
+  void (*message)(const MessageProblem&, const Context&);
 };
 
 /// The back end for `device`. Throws if there is none, or if the context is for another device.

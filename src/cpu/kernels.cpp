@@ -20,6 +20,7 @@ extern constinit const Kernels kKernels{ROWFOLD_TARGET_NAME,
                                         multiply,
                                         aggregate_linear,
                                         spgemm_lengths,
-                                        spgemm};
+                                        spgemm,
+                                        run_message};
 
 }  // namespace rowfold::ROWFOLD_TARGET

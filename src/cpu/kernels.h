@@ -24,6 +24,7 @@ void multiply(const DenseProblem& problem, const Context& context);
 void aggregate_linear(const LinearProblem& problem, const Context& context);
 bool spgemm_lengths(const SpgemmProblem& problem, const Context& context);
 bool spgemm(const SpgemmProblem& problem, const Context& context);
+void run_message(const MessageProblem& problem, const Context& context);
 uint32_t gather_probe(const GatherProbeProblem& problem, const Context& context);
 
 template <class T>

@@ -13,6 +13,7 @@ struct SweepSizes {
   int64_t state = 0;       ///< A chunk's partial result.
   int64_t workspace = 0;   ///< For each thread.
   int64_t totals = 0;      ///< Sums over all edges.
+  int64_t slab = 0;        ///< What each edge leaves for `finish_slab`.
 };
 
 /// What a task may write besides its results. Each array starts on a cache line.
@@ -21,6 +22,7 @@ struct TaskMemory {
   A* chunk;      ///< Where a chunk leaves its state. Whole rows have none.
   A* workspace;  ///< Zeros at first, and then whatever the thread's last task left.
   A* totals;     ///< To be added to.
+  A* slab;       ///< The share of the task's first edge, which the others' follow.
 };
 
 /// What an operation with accumulators of type A may leave unsaid. All threads share one; it also
@@ -35,6 +37,9 @@ struct Operation {
   void merge(A* /*state*/, const A* /*later*/) const {}
   /// Writes a heavy row's results.
   void finish(int64_t /*row*/, A* /*state*/) const {}
+  /// Takes what a run of the plan's edges has left. Runs come in order, between the tasks.
+  void finish_slab(int64_t /*begin*/, int64_t /*end*/, const A* /*slab*/, int /*threads*/) const {}
+  void add_totals(A* totals, const A* later, int64_t size) const { add_row(later, totals, size); }
   void finish_totals(const A* /*totals*/) const {}
 };
 
@@ -70,6 +75,12 @@ inline int64_t count_groups(int64_t tasks, int64_t totals) {
   return max<int64_t>(1, min(tasks, most));
 }
 
+/// A slab stays in the shared cache if it can, but has several tasks for each thread.
+inline int64_t count_slab_tasks(int64_t tasks, int64_t edge_bytes, int threads) {
+  if (edge_bytes == 0) return tasks;
+  return min(tasks, max(int64_t{6} * threads, (int64_t{4} << 20) / (kTaskEdges * edge_bytes)));
+}
+
 }  // namespace sweeping
 
 template <class Op>
@@ -85,18 +96,28 @@ void sweep(const PlanView& plan, const Op& op, const Context& context) {
   const sweeping::Arrays<A> totals(context, groups, sizes.totals);
   for (int thread = 0; thread < threads; ++thread) zero_row(workspaces[thread], sizes.workspace);
 
-  const auto first_task = [&](int64_t group) {
-    return plan.tasks + (groups == plan.num_tasks ? group : plan.num_tasks * group / groups);
-  };
-  parallel_for(groups, threads, [&](int64_t first, int64_t last, int thread) {
-    for (int64_t group = first; group < last; ++group) {
-      zero_row(totals[group], sizes.totals);
-      for (const Task *task = first_task(group), *end = first_task(group + 1); task < end; ++task) {
-        A* const chunk = task->chunk < 0 ? nullptr : chunks[task->chunk];
-        op.run(*task, {chunk, workspaces[thread], totals[group]});
+  const int64_t slab_tasks =
+      sweeping::count_slab_tasks(plan.num_tasks, sizes.slab * sizeof(A), threads);
+  const Scratch<A> slab(context, min(slab_tasks * kTaskEdges, plan.num_edges) * sizes.slab);
+  if (plan.num_tasks == 0) zero_row(totals[0], sizes.totals);
+
+  for (int64_t start = 0; start < plan.num_tasks; start += slab_tasks) {
+    const int64_t stop = min(start + slab_tasks, plan.num_tasks);
+    const int64_t first_edge = plan.tasks[start].edge_begin;
+    parallel_for(min(groups, stop - start), threads, [&](int64_t first, int64_t last, int thread) {
+      for (int64_t member = start + first; member < start + last; ++member) {
+        A* const sums = totals[member % groups];
+        if (member < groups) zero_row(sums, sizes.totals);
+        for (int64_t i = member; i < stop; i += groups) {
+          const Task& task = plan.tasks[i];
+          op.run(task, {task.chunk < 0 ? nullptr : chunks[task.chunk], workspaces[thread], sums,
+                        slab.data() + (task.edge_begin - first_edge) * sizes.slab});
+        }
       }
-    }
-  });
+    });
+    if (sizes.slab == 0) continue;
+    op.finish_slab(first_edge, plan.tasks[stop - 1].edge_end, slab.data(), threads);
+  }
 
   const int mergers = threads_for(plan.num_chunks * sizes.state * sizeof(A), threads);
   parallel_for(plan.stats.heavy_rows, mergers, [&](int64_t first, int64_t last, int) {
@@ -108,7 +129,9 @@ void sweep(const PlanView& plan, const Op& op, const Context& context) {
   });
 
   if (sizes.totals == 0) return;
-  for (int64_t group = 1; group < groups; ++group) add_row(totals[group], totals[0], sizes.totals);
+  for (int64_t group = 1; group < groups; ++group) {
+    op.add_totals(totals[0], totals[group], sizes.totals);
+  }
   op.finish_totals(totals[0]);
 }
 

@@ -26,9 +26,9 @@ _POOLED_BYTES = 256 << 10
 _VIRTUAL_KEYS = key_bits(torch._C.DispatchKey.Negative, torch._C.DispatchKey.ZeroTensor)
 
 
-def without_autocast(like: Tensor) -> AbstractContextManager[object]:
+def without_autocast(like: Tensor | torch.device) -> AbstractContextManager[object]:
     """Keeps products on `like`'s device in their operands' dtype."""
-    device = like.device.type
+    device = (like.device if isinstance(like, Tensor) else like).type
     if is_autocast_enabled(device):
         return torch.autocast(device, enabled=False)
     return nullcontext()

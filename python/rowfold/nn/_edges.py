@@ -95,6 +95,12 @@ def edges_between(
     """
     num_src = x_src.shape[layer.node_dim]
     num_dst = None if x_dst is None else x_dst.shape[layer.node_dim]
+    return edges_of_sizes(layer, edge_index, num_src, num_dst, size)
+
+
+def edges_of_sizes(
+    layer: Any, edge_index: Adjacency, num_src: int, num_dst: int | None, size: Size = None
+) -> Edges:
     if isinstance(edge_index, PartitionedGraph):
         for rows in (num_src, num_dst, *(size or ())):
             _check_rows("node that this rank owns", rows, edge_index.local.num_dst, MisfitError)
@@ -108,7 +114,7 @@ def edges_between(
     elif isinstance(edge_index, EdgeIndex):
         size, edge_index = edge_index.sparse_size(), edge_index.as_tensor()
         # Sorting makes it guess its size from the largest ids. PyG's self-loops correct the guess.
-        if x_dst is not None and layer.__dict__.get("add_self_loops"):
+        if num_dst is not None and layer.__dict__.get("add_self_loops"):
             size = None
     if size is not None:
         sources, targets = size if forward else (size[1], size[0])

@@ -1,6 +1,7 @@
 """What every layer shares: living beside PyG's generated code, and choosing a path."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
@@ -14,10 +15,19 @@ from rowfold._torch.classes import class_of, set_class
 from rowfold._torch.obstacles import is_hooked, kernel_obstacle, note_path
 from rowfold._torch.retry import REFUSALS, retry_as_stock, standing_for
 from rowfold.distributed.graph import PartitionedGraph
+from rowfold.graph import Graph
 from rowfold.nn import _steps
-from rowfold.nn._edges import adjacency_obstacle, is_block
-from rowfold.nn._foreign import SealedEdges, call_foreign, first_tensor, unsealed
+from rowfold.nn._edges import adjacency_obstacle, edge_list, is_block, unwrapped
+from rowfold.nn._foreign import (
+    OUR_GRAPHS,
+    SealedEdges,
+    call_foreign,
+    first_tensor,
+    unsealed,
+    widened,
+)
 from rowfold.nn._partitioned import check_partitioned
+from rowfold.nn._passing import Round
 from rowfold.nn._propagation import Reduction, reduction_of
 
 Forward = TypeVar("Forward", bound=Callable[..., Any])
@@ -53,6 +63,7 @@ class FusedLayer(MessagePassing):
     _original_codes: tuple[Any, ...]  # Those of its steps.
     _original_forward: Any
     _only_reductions: tuple[str, ...] | None = None
+    _knows_our_graphs = False  # Whether a user's `forward` asks for them, by an annotation.
     _takes_blocks = True
     _takes_partitions = False  # Whether `forward` fetches the halo of a PartitionedGraph.
 
@@ -85,6 +96,15 @@ class FusedLayer(MessagePassing):
             cls._orig_propagate = MessagePassing.propagate
             cls._orig_edge_updater = MessagePassing.edge_updater
 
+    def propagate(self, *args: Any, **kwargs: Any) -> Any:
+        return _enter(self, "propagate", args, kwargs)
+
+    def edge_updater(self, *args: Any, **kwargs: Any) -> Any:
+        return _enter(self, "edge_updater", args, kwargs)
+
+    # PyG switches between these two when it explains or decomposes.
+    _orig_propagate = _jinja_propagate = propagate
+
     def _become_stock(self) -> None:
         self.__dict__.pop("fallback_reason", None)
         if (cache := self.__dict__.get("_cached_edge_index")) is not None:
@@ -106,14 +126,7 @@ class FusedLayer(MessagePassing):
 
     def _declines(self, edge_index: Any, x: Any, reason: str | None) -> bool:
         """Whether this call has to take the stock path, for `reason` or any that layers share."""
-        reason = (
-            reason
-            or _feature_obstacle(self, x)
-            or adjacency_obstacle(self, edge_index)
-            or _instance_obstacle(self)
-        )
-        if isinstance(edge_index, PartitionedGraph):
-            check_partitioned(self, reason)
+        reason = _obstacle(self, edge_index, reason or _feature_obstacle(self, x))
         note_path(self, reason)
         return reason is not None
 
@@ -121,7 +134,7 @@ class FusedLayer(MessagePassing):
         return reduction_of(self._modules.get("aggr_module"))
 
     def _changed_entry(self) -> str | None:
-        return _steps.changed_entry(type(self))
+        return _steps.changed_entry(type(self)) or _steps.changed_entry(self._stock)
 
     def _layer_obstacle(self) -> str | None:
         cls, reduction = type(self), self._fused_reduction()
@@ -150,7 +163,14 @@ def fused(method: Forward) -> Forward:
                 raise
             stock = partial(_stock_forward, self, parameters, args, kwargs)
             return retry_as_stock(self, error, stock, first_tensor((args, kwargs)))
-        return _stock_forward(self, parameters, args, kwargs)
+        if torch.compiler.is_compiling():
+            return _stock_forward(self, parameters, args, kwargs)
+        # PyG's forward may yet reach the compiler, which then says how it went.
+        reason = self.__dict__.pop("fallback_reason", None)
+        try:
+            return _stock_forward(self, parameters, args, kwargs)
+        finally:
+            self.__dict__.setdefault("fallback_reason", reason)
 
     wrapper = standing_for(method, forward)
     wrapper.is_fused = True
@@ -159,6 +179,52 @@ def fused(method: Forward) -> Forward:
 
 def _stock_forward(layer: Any, parameters: tuple[str, ...], args: Any, kwargs: Any) -> Any:
     return call_foreign(layer, super(FusedLayer, layer).forward, parameters, (args, kwargs))
+
+
+def _enter(layer: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`propagate` or `edge_updater`: through the compiler, unless something is in its way."""
+    cls = layer._stock
+    if issubclass(cls, FusedLayer) and not _steps.is_pygs(getattr(cls, name), name):
+        cls = cls._original  # A user's subclass of ours has passed the call up.
+    original = pygs_propagate(cls, layer) if name == "propagate" else cls.edge_updater
+    given = dict(zip(("edge_index", "size"), args, strict=False)) | kwargs
+    if len(args) > 2 or "edge_index" not in given or not _steps.is_pygs(original, name):
+        note_path(layer, f"{name}() is overridden")
+        return original(layer, *args, **kwargs)
+    edge_index, size = given.pop("edge_index"), given.pop("size", None)
+    if isinstance(edge_index, OUR_GRAPHS) and (not layer._knows_our_graphs or _is_from_pyg()):
+        raise TypeError(
+            f"{type(layer).__name__} was handed a rowfold {type(edge_index).__name__} that its "
+            "code may not know. Pass it as an argument of forward(), which then gets a tensor"
+        )
+    edge_index = unsealed(edge_index)
+    if isinstance(edge_index, Graph):
+        size = edge_index.num_src, edge_index.num_dst
+    call = Round(layer, name, edge_index, given, _steps.is_generated(original, name))
+
+    def stock() -> Any:
+        listed = widened(edge_list(unwrapped(edge_index), call.like))
+        return original(layer, listed, size=size, **given)
+
+    if reason := _obstacle(layer, edge_index, call.obstacle()):
+        note_path(layer, reason)
+        return stock()
+    return call.run(size, stock)
+
+
+def _is_from_pyg() -> bool:
+    """Whether PyG's code has called the entry, as after `GCNConv.forward(self, x, graph)`."""
+    if torch.compiler.is_compiling():
+        return False
+    return str(sys._getframe(3).f_globals.get("__name__")).startswith("torch_geometric.")
+
+
+def _obstacle(layer: Any, edge_index: Any, reason: str | None) -> str | None:
+    """`reason`, or any other that all layers share. A partitioned graph has no stock path."""
+    reason = reason or adjacency_obstacle(layer, edge_index) or _instance_obstacle(layer)
+    if isinstance(edge_index, PartitionedGraph):
+        check_partitioned(layer, reason)
+    return reason
 
 
 def parameters_of(forward: Callable[..., Any]) -> tuple[str, ...]:

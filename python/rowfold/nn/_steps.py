@@ -39,15 +39,22 @@ def changed_step(cls: Any, codes: tuple[Any, ...]) -> str | None:
     return None
 
 
+def is_pygs(method: Any, name: str) -> bool:
+    """Whether `method` is PyG's plain entry of that name, or one that PyG generated."""
+    is_plain = getattr(method, "__module__", None) == torch_geometric.nn.MessagePassing.__module__
+    return (is_plain or is_generated(method, name)) and not hasattr(method, "__wrapped__")
+
+
+def is_generated(method: Any, name: str) -> bool:
+    """It then comes from a module of its own, named after the class and the method."""
+    return (getattr(method, "__module__", None) or "").endswith(f"_{name}")
+
+
 def changed_entry(cls: Any) -> str | None:
-    """The first of `ENTRIES` that is neither PyG's plain one nor one that PyG generated."""
+    """The first of `ENTRIES` that is neither PyG's nor ours."""
     for name in ENTRIES:
         method = getattr(cls, name)
-        module = getattr(method, "__module__", None) or ""
-        # A generated one comes from a module of its own, named after the class and the method.
-        is_pygs = (
-            module.endswith(f"_{name}") or module == torch_geometric.nn.MessagePassing.__module__
-        )
-        if not is_pygs or hasattr(method, "__wrapped__"):
+        is_ours = getattr(method, "__module__", None) == "rowfold.nn._fused_layer"
+        if not is_pygs(method, name) and (not is_ours or hasattr(method, "__wrapped__")):
             return name
     return None

@@ -186,7 +186,7 @@ class BackwardPass final : public Pass<A> {
     strip.for_each_vector([&](int j) ROWFOLD_LAMBDA {
       const auto field = [&](RecordField f) { return by_source ? fields[f].get(j) : own[f]; };
       const Vec<A> softmax =
-          exp_nonpositive(scores.logits.get(j) - field(kShift)) * field(kInverseSum);
+          exp_in_range(scores.logits.get(j) - field(kShift)) * field(kInverseSum);
       const Vec<A> grad_weight = scores.weights.get(j);
       const Vec<A> kept = drops ? softmax * draws.get(j) : softmax;
       const Vec<A> weight = weighs ? kept * edge_weights.get(j) : kept;

@@ -84,11 +84,11 @@ class SoftmaxPass : public Pass<A> {
     const Vec<A> shift = shift_of(largest);
     Vec<A> sums{};
     if (!is_first) {
-      store(factors, Whole{}, exp_nonpositive(before - shift));
+      store(factors, Whole{}, exp_in_range(before - shift));
       sums = load(state + kLanes<A>) * load(factors);
     }
     strip.for_each_vector([&](int j) {
-      logits.set(j, exp_nonpositive(logits.get(j) - shift));
+      logits.set(j, exp_in_range(logits.get(j) - shift));
       sums += logits.get(j);
     });
     store(state, Whole{}, largest);
@@ -99,8 +99,8 @@ class SoftmaxPass : public Pass<A> {
   [[gnu::noinline, gnu::flatten]] void merge_strip(int heads, int64_t first_head, int64_t start,
                                                    A* state, const A* later) const {
     const Vec<A> largest = max(load(later + start), load(state + start));
-    const Vec<A> mine = exp_nonpositive(load(state + start) - shift_of(largest));
-    const Vec<A> theirs = exp_nonpositive(load(later + start) - shift_of(largest));
+    const Vec<A> mine = exp_in_range(load(state + start) - shift_of(largest));
+    const Vec<A> theirs = exp_in_range(load(later + start) - shift_of(largest));
     const auto blend = [&](int64_t first, int64_t size, auto my_factor, auto their_factor) {
       for (Whole at{first}; at.offset < first + size; at.offset += kLanes<A>) {
         store(state, at, load(state, at) * my_factor + load(later, at) * their_factor);
@@ -173,7 +173,7 @@ class WeightsPass final : public Pass<A> {
       const Vec<A> inverse_sum = repeat_field<kHeads>(saved + 1);
       Numbers<A, kHeads> weights;
       for_each_edge_vector(strip, logits_, [&](int j, Vec<A> logits) ROWFOLD_LAMBDA {
-        weights.set(j, exp_nonpositive(logits - shift) * inverse_sum);
+        weights.set(j, exp_in_range(logits - shift) * inverse_sum);
       });
       drop_and_weigh(strip, p_, weights);
       write_edges(strip, weights, Matrix<A>(p_.out.weights));

@@ -5,10 +5,10 @@
 
 namespace rowfold::ROWFOLD_TARGET {
 
-/// exp(x) for x <= 0, to about one unit in the last place. It keeps NaN, and gives 0 well before
+/// exp(x) for x <= 80, to about one unit in the last place. It keeps NaN, and gives 0 well before
 /// the subnormals, whose arithmetic is slow.
 template <class V>
-ROWFOLD_INLINE V exp_nonpositive(V x) {
+ROWFOLD_INLINE V exp_in_range(V x) {
   using A = Lane<V>;
   constexpr bool kFloat = sizeof(A) == 4;
   constexpr int kFractionBits = kFloat ? 23 : 52;

@@ -1,0 +1,30 @@
+"""Where a front end hands its steps to the compiler."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rowfold._compiler.passing import Edges, Passing
+from rowfold._compiler.recording import Recording
+
+
+def run(steps: Callable[[Any], Any], edges: Edges) -> tuple[Any, Recording | None]:
+    """`steps(passing)`, and its recording unless `torch.compile` is reading the code.
+
+    It raises RestartError if the steps have to be run again, on ordinary tensors.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        from rowfold._compiler.marking import Marking
+
+        return steps(Marking(edges)), None
+    passing = Passing(edges)
+    if "torch._dynamo" in sys.modules:  # It must not compile a message that has lazy arguments.
+        return _undisturbed(steps, passing), passing.recording
+    return steps(passing), passing.recording
+
+
+@torch._disable_dynamo
+def _undisturbed(steps: Callable[[Passing], Any], passing: Passing) -> Any:
+    return steps(passing)

@@ -1,0 +1,108 @@
+"""Compiles the values that a call has asked for, and runs them on its tensors."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rowfold._compiler import ir, rewrites
+from rowfold._compiler.call import Call
+from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
+from rowfold._compiler.schedule import NARROW, Schedule
+from rowfold._native.torch_arrays import without_autocast
+from rowfold._torch import dense
+
+# Their results are new tensors that no backward pass has saved, which a caller may thus change.
+_FRESH = ir.SINKS | {"aggregate", "add", "sub", "mul", "div", "product", "count"}
+
+
+class Program:
+    def __init__(self, roots: tuple[Value, ...], ends: tuple[Level, ...], on_cpu: bool) -> None:
+        roots = rewrites.optimized(roots, ends, on_cpu)
+        self.schedule = Schedule(roots)
+        values, uses = ir.walk(roots), ir.uses(roots)
+        self.mixes_edges = any(y.op in ("total", "squares") for y in values)
+        sources = [y.args[0] if y.op == "clear" else y for y in roots]
+        self._is_shared = [
+            x.op not in _FRESH or uses[x] > 1 or uses[y] > 1
+            for x, y in zip(sources, roots, strict=True)
+        ]
+        saved = {arg for y in values if y.needs_grad for arg in _saved_by(y)}
+        # Stock code saves what it has gathered, so its caller may go on to change the original.
+        self._is_copied = [
+            x in saved and (x.level is not EDGE or x.width <= NARROW) for x in self.schedule.inputs
+        ]
+
+    def run(self, call: Call, given: Sequence[Any]) -> list[Tensor]:
+        """`given` has, for each input, a number or else a tensor and the dimension of its rows."""
+        inputs = []
+        for value, is_copied in zip(self.schedule.inputs, self._is_copied, strict=True):
+            item = given[value.attrs[0]]
+            if not isinstance(item, tuple):
+                inputs.append(call.number(item))
+                continue
+            x = _as_rows(*item[:3], value, call)
+            inputs.append(
+                dense.private(x) if is_copied and not isinstance(item[0], torch.nn.Parameter) else x
+            )
+        with without_autocast(call.device):
+            results = self.schedule.run(call, inputs)
+        pairs = zip(results, self._is_shared, strict=True)
+        return [
+            x.clone(memory_format=torch.contiguous_format) if shared else x for x, shared in pairs
+        ]
+
+    @functools.cached_property
+    def description(self) -> list[str]:
+        lines, at_nodes = [], {SOURCE: Counter[str](), TARGET: Counter[str]()}
+        for step in self.schedule.steps:
+            y = step.results[0]
+            if y.op == "aggregate":
+                lines.append(f"the kernel for {'a weighted ' * (len(y.args) > 1)}{y.attrs[0]}")
+            elif y.level in at_nodes and y.op not in ir.SINKS:
+                at_nodes[y.level][y.op] += 1
+        for sweep in self.schedule.sweeps:
+            fused = Counter(
+                y.op for y in ir.walk(sweep.sinks) if y.level is EDGE or y.op in ir.SINKS
+            )
+            lines.append(
+                f"fused {'over the edges' if sweep.is_native else 'on slabs'}: {_named(fused)}"
+            )
+        hoisted = {level.name.lower(): _named(ops) for level, ops in at_nodes.items()}
+        return [f"once for each {end}: {ops}" for end, ops in hoisted.items() if ops] + lines
+
+
+_UNNAMED = ("input", "gather", "expand", "cut", "detach", "guard", "clear", "winner", "count")
+_NAMES = {"product": "linear", "gate": "relu", "leak": "leaky_relu", "fold": "sum over neighbours"}
+
+
+def _named(ops: Counter[str]) -> str:
+    names = [(_NAMES.get(op, op), count) for op, count in ops.items() if op not in _UNNAMED]
+    return ", ".join(name if count == 1 else f"{count} x {name}" for name, count in names)
+
+
+def _saved_by(y: Value) -> Sequence[Value]:
+    """The inputs that the backward pass of `y` may keep."""
+    if y.op != "aggregate":
+        return ir.walk([y], lambda x: x.op == "aggregate")
+    return ir.walk(y.args) if any(weight.needs_grad for weight in y.args[1:]) else y.args[1:]
+
+
+def _as_rows(x: Tensor, axis: int | None, is_ids: bool, value: Value, call: Call) -> Tensor:
+    if axis:
+        x = x.movedim(axis, 0)
+    if axis is None or x.dim() != 2:
+        x = x.reshape(1 if value.level is UNIFORM else x.shape[0], value.width)
+    if is_ids:
+        return x.long()
+    if x.dtype is call.dtype and x.device == call.device:
+        return x
+    # A sweep widens the edges' own features itself, so that no copy of them is kept.
+    is_left = value.level is EDGE and x.is_floating_point()
+    return x if is_left else x.to(call.device, call.dtype)
+
+
+compiled = functools.lru_cache(maxsize=1024)(Program)
