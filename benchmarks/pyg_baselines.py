@@ -51,12 +51,12 @@ MODELS: dict[str, Make] = {
     name: partial(steps.ready_made, name, _WIDTH, 2) for name in steps.MODELS
 }
 # With one thread, the compiled scatter needs no atomics. The dense products keep all the threads.
-_COMPILED: dict[str, Any] = {"compiled": None, "compiled for one thread": {"cpp.threads": 1}}
+COMPILED: dict[str, Any] = {"compiled": None, "compiled for one thread": {"cpp.threads": 1}}
 
 
 def _contender(name: str, side: str, form: str | None, data: GraphData) -> Contender:
     model = steps.build((LAYERS | MODELS)[name], side, _CPU)
-    run: Any = torch.compile(model, options=_COMPILED[form]) if form in _COMPILED else model
+    run: Any = torch.compile(model, options=COMPILED[form]) if form in COMPILED else model
     x = inputs.normal(data.num_nodes, _WIDTH, _CPU, 0)
     # Both sides get the edges sorted, so that they can share the features of the edges.
     edges = inputs.edges_by_target(inputs.edges_as_given(data, _CPU), data.num_nodes)
@@ -85,7 +85,13 @@ def _contender(name: str, side: str, form: str | None, data: GraphData) -> Conte
 
 def _row(name: str, data: GraphData, forms: list[str]) -> Row:
     torch.compiler.reset()
-    sides = [_contender(name, OURS, None, data), *(_contender(name, PYG, f, data) for f in forms)]
+    ours = _contender(name, OURS, None, data)
+    return timed_against_pyg(ours, [_contender(name, PYG, form, data) for form in forms])
+
+
+def timed_against_pyg(contender: Contender, peers: list[Contender]) -> Row:
+    """Checks that each of PyG's forms gives our result, and then times them all in turn."""
+    sides, forms = [contender, *peers], [peer.form for peer in peers]
     timers = [Timer(side.call, _CPU.synchronize) for side in sides]
     ours = sides[0].read(timers[0].warm_up())
     for peer, timer in zip(sides[1:], timers[1:], strict=True):
@@ -103,7 +109,7 @@ def measure(paths: list[Path], names: list[str], compiles: bool) -> Iterator[Row
     for path in paths:
         data = rowfold.read_graph(path)
         for name in names:
-            row = _row(name, data, ["eager", *(_COMPILED if compiles else ())])
+            row = _row(name, data, ["eager", *(COMPILED if compiles else ())])
             print(f"{path.stem}, {name}: {row['ratio']['median']:.2f}x", file=sys.stderr)
             kind = "model" if name in MODELS else "layer"
             yield {"graph": path.stem, "family": name, "kind": kind} | row

@@ -28,6 +28,9 @@ class _Library(Protocol):
     def restore(self, module: torch.nn.Module) -> None:
         """It is given every module of a model."""
 
+    def describe(self, layer: torch.nn.Module) -> list[str]:
+        """What the compiler made of the layer's last messages."""
+
     def why_stock(self, layer: torch.nn.Module) -> str | None:
         """Why the layer's class is not rowfold's; None if it is."""
 
@@ -71,8 +74,12 @@ def restore(model: Model) -> Model:
     return model
 
 
-def report(model: torch.nn.Module) -> list[LayerReport]:
-    """Print, and return, the path that each message-passing layer took in its last eager call."""
+def report(model: torch.nn.Module, details: bool = False) -> list[LayerReport]:
+    """Print, and return, the path that each message-passing layer took in its last eager call.
+
+    With `details`, it also prints which steps of a compiled message run at the nodes, and which
+    are fused over the edges.
+    """
     rows = [
         LayerReport(name, type(layer).__name__, *_path(layer, reason))
         for name, layer, reason in _layers(model)
@@ -82,6 +89,9 @@ def report(model: torch.nn.Module) -> list[LayerReport]:
     for (name, layer), row in zip(cells, rows, strict=True):
         outcome = row.path if row.reason is None else f"{row.path}: {row.reason}"
         print(f"{name:{widths[0]}}  {layer:{widths[1]}}  {outcome}")
+        for library in _libraries(model) if details and row.path == "fast" else ():
+            for line in library.describe(model.get_submodule(row.name)):
+                print(f"    {line}")
     fast = sum(row.path == "fast" for row in rows)
     print(f"{fast} of {len(rows)} message-passing layers ran on the fast path")
     return rows

@@ -44,10 +44,10 @@ def layer_pair(name, *args, dtype=torch.float64, **kwargs):
     return share_weights(getattr(rowfold.nn, name)(*args, **kwargs), stock, dtype)
 
 
-def assert_same_layer(ours, stock, *args, stock_args=None, fallback=None, **kwargs):
+def assert_same_layer(ours, stock, *args, stock_args=None, fallback=None, is_compiled=False, **kwargs):
     """Both give the same outputs and gradients. Returns the kernels that `ours` ran.
 
-    Ours must run rowfold's kernels and none of PyG's message passing; or, if `fallback` is given,
+    Ours must run its own kernels, or with `is_compiled` the compiler's; or, if `fallback` is given,
     no kernel at all, for a reason that contains those words.
     """
     expected = with_gradients(stock, *(args if stock_args is None else stock_args), **kwargs)
@@ -63,7 +63,7 @@ def assert_same_layer(ours, stock, *args, stock_args=None, fallback=None, **kwar
     if fallback is None:
         assert ours.fallback_reason is None
         assert kernels.calls
-        assert not propagations
+        assert is_compiled or not propagations
     else:
         assert fallback in ours.fallback_reason
         assert not kernels.calls

@@ -14,6 +14,7 @@ LAYERS = [
     "_native",
     "graph",
     "_torch",
+    "_compiler",
     "ops",
     "io",
     "nn dgl embedding distributed mindspore torchrec transforms",

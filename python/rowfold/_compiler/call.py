@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level
+from rowfold._compiler.shaped import same
 from rowfold._native.torch_arrays import TORCH
 from rowfold._torch import plans
 from rowfold.graph import Graph
@@ -24,6 +25,7 @@ class Call:
         is_reversed: bool,
         device: torch.device,
         is_traced: bool,
+        edges: int | None = None,
     ) -> None:
         """`listed` has the graph's edges, if they are at hand: targets first where `is_reversed`."""
         self.graph, self.is_reversed = graph, is_reversed
@@ -32,8 +34,10 @@ class Call:
         self._listed = listed
         self._seeds: dict[int, Tensor] = {}
         self._facts: dict[Any, Any] | None = None
-        edges = graph.num_edges if listed is None and not is_traced else self.listed.shape[1]
+        if edges is None:
+            edges = graph.num_edges if listed is None and not is_traced else self.listed.shape[1]
         self.rows = {UNIFORM: 1, SOURCE: graph.num_src, TARGET: graph.num_dst, EDGE: edges}
+        self.sizes = [graph.num_src, graph.num_dst, edges]
 
     @property
     def listed(self) -> Tensor:
@@ -64,7 +68,7 @@ class Call:
         """`x`, in which a node with no edges has the row of one that has some."""
         if (used := self._fact(self._used, level)) is None:
             return x
-        return torch.where(used, x, x.detach().index_select(0, self.end(level)[:1]))
+        return torch.where(used, x, x.detach().index_select(0, used.byte().argmax(0)))
 
     def cleared(self, x: Tensor, level: Level) -> Tensor:
         used = self._fact(self._used, level)
@@ -79,7 +83,7 @@ class Call:
     def _used(self, level: Level) -> Tensor | None:
         """Which nodes have an edge; None if all are known to."""
         used: Tensor = self._fact(self._degrees, level) > 0
-        return None if self._is_cheap_to_read() and used.all() else used
+        return None if same(used.shape[0], 0) or (self._is_cheap_to_read() and used.all()) else used
 
     def _is_cheap_to_read(self) -> bool:
         return not self.is_traced and self.device.type == "cpu"

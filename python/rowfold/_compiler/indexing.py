@@ -72,6 +72,8 @@ def on_integers(recording: Recording, func: Any, args: Any, kwargs: Any) -> Any:
         and name[2] == "i"
     ):
         raise UnsupportedError("changes an index in place")
+    if name == "unbind" and first and first.index == (EDGE, 1) and args[1:] in ((), (0,)) and not kwargs:
+        return args[0][0], args[0][1]
     if name == "expand_as":
         name, func, args = "expand", Tensor.expand, (args[0], args[1].shape)
 

@@ -14,7 +14,7 @@ from rowfold._compiler import indexing, ir, shaped
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level
 from rowfold._compiler.lowering import Argument, Lowered, Nested, Number, lower
 from rowfold._compiler.recording import Record, Recording, RestartError, place_in_message
-from rowfold._compiler.shaped import LACKING, UnsupportedError, same
+from rowfold._compiler.shaped import LACKING, UnsupportedError, holds, same
 from rowfold._native.torch_compat import autocast_dtype
 
 _PROPERTIES = "shape ndim dtype device layout is_cpu is_cuda is_meta is_mps is_sparse is_nested"
@@ -180,7 +180,7 @@ def _batch_norm(
     if like is None or input.record.level is not EDGE or len(like.dims) < 2 or like.axis == 1:
         raise UnsupportedError(LACKING)
     count = input.numel() // like.dims[1]
-    if same(count <= 1, True) if training else running_mean is None:
+    if holds(count <= 1) if training else running_mean is None:
         raise UnsupportedError("has too few edges")
     wide = input if input.dtype.itemsize > 2 else input.float()
     mean, variance, dims = running_mean, running_var, [0, *range(2, len(like.dims))]
@@ -356,5 +356,5 @@ class _Reading:
 def _example(number: Any) -> float:
     """One that torch's checks of ranges treat alike, and that no formula has as a constant."""
     if isinstance(number, (int, torch.SymInt)):
-        return -211 if same(number < 0, True) else 211
-    return -0.3719 if same(number < 0, True) else 1.3719 if same(number > 1, True) else 0.3719
+        return -211 if holds(number < 0) else 211
+    return -0.3719 if holds(number < 0) else 1.3719 if holds(number > 1) else 0.3719

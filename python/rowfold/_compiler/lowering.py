@@ -222,23 +222,21 @@ class _Trace(TorchDispatchMode):
         with self:
             if (out := func.decompose(*args, **kwargs)) is not NotImplemented:
                 return out
+        is_ordinary = func.namespace == "aten" and not func._schema.is_mutable
         try:
-            if func not in decomposition_table:
-                raise UnsupportedError(LACKING)
             with self:
-                out = decomposition_table[func](*args, **kwargs)
-            if out is NotImplemented:
-                raise UnsupportedError(LACKING)
-            return out
-        except UnsupportedError as error:
-            if func.namespace != "aten" or func._schema.is_mutable or str(error) == MIXES:
+                if (out := decomposition_table[func](*args, **kwargs)) is not NotImplemented:
+                    return out
+        except Exception as error:  # It has no decomposition, or none in terms of the rules.
+            if not is_ordinary or (str(error) == MIXES and not _dimensions(func, args, kwargs)):
                 raise
+        if not is_ordinary:
+            raise UnsupportedError(LACKING)
         return self.foreign(func, args, kwargs)
 
     def foreign(self, func: Any, args: Any, kwargs: Any) -> Any:
         """It has to be elementwise, or to work along dimensions other than that of the rows."""
-        named = dict(zip((p.name for p in func._schema.arguments), args, strict=False)) | kwargs
-        tensors = [arg for arg in named.values() if isinstance(arg, Tensor)]
+        tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)]
         if torch.Tag.nondeterministic_seeded in func.tags or not all(
             x.is_floating_point() for x in tensors
         ):
@@ -246,10 +244,9 @@ class _Trace(TorchDispatchMode):
         operands = shaped.broadcast(*(self.symbol(x) if isinstance(x, Tensor) else x for x in args))
         first = next(x for x in operands if isinstance(x, Shaped))
         if torch.Tag.pointwise not in func.tags:
-            dims = named.get("dim", named.get("dims"))
-            if dims is None or dims == [] or len(tensors) > 1:
-                raise UnsupportedError(MIXES)
-            for dim in [dims] if isinstance(dims, int) else dims:
+            if not (dims := _dimensions(func, args, kwargs)) or len(tensors) > 1:
+                raise UnsupportedError(LACKING)
+            for dim in dims:
                 first.within(dim)
         out = func(*args, **kwargs)
         if not isinstance(out, Tensor) or first.axis != 0 or first.dims[0] != 1:
@@ -257,6 +254,13 @@ class _Trace(TorchDispatchMode):
         values = [x.value if isinstance(x, Shaped) else x for x in operands]
         value = foreign.call(func, values, kwargs, first.dims[1:] or (1,), out.shape[1:].numel())
         return self.noted(out, Shaped(value, (1, *out.shape[1:]), 0))
+
+
+def _dimensions(func: Any, args: Any, kwargs: Any) -> list[int]:
+    """Those along which the operator is told to work."""
+    named = dict(zip((p.name for p in func._schema.arguments), args, strict=False)) | kwargs
+    dims = named.get("dim", named.get("dims"))
+    return [dims] if isinstance(dims, int) else list(dims or ())
 
 
 def _shares_memory(a: Tensor, b: Tensor) -> bool:

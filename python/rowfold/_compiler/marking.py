@@ -93,7 +93,8 @@ def _of_edges(token: Tensor, x: Tensor, axis: int) -> Tensor:
 @_mark
 def _fold(token: Tensor, x: Tensor, dim: int, name: str, row: int, rows: int) -> Tensor:
     passing = _passing_of(token)
-    return passing.fold(x, dim, name) if passing else plain_fold(x, token[row], dim, name, rows)
+    out = passing.fold(x, dim, name) if passing else None
+    return plain_fold(_real(x), _real(token)[row], dim, name, rows) if out is None else out
 
 
 @_mark
@@ -104,9 +105,10 @@ def _finish(token: Tensor, out: Any) -> Any:
 
 def _real(out: Any) -> Any:
     def real(x: Lazy) -> Tensor:
-        if x.record.real is None:
-            x.recording.finish()
-        return x.recording.real(x.record)
+        recording, record = x.recording, x.record
+        if record.real is None:
+            recording.finish()
+        return recording.real(record)
 
     return tree_map_only(Lazy, real, out)
 

@@ -10,7 +10,7 @@ from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, TARGET, Level
 from rowfold._compiler.lazy import Lazy
 from rowfold._compiler.recording import Recording
-from rowfold._compiler.shaped import UnsupportedError
+from rowfold._compiler.shaped import UnsupportedError, holds
 from rowfold.graph import Graph
 
 
@@ -43,17 +43,16 @@ class Passing:
         make = (lambda: call.listed.long()) if end is EDGE else lambda: call.end(end)
         return indexing.integers(self.recording, make, (shape, torch.int64), (end, len(shape) - 1))
 
-    def fold(self, x: Tensor, dim: int, name: str) -> Tensor:
-        """The "sum", "mean", "max" or "min" over each target's edges."""
+    def fold(self, x: Tensor, dim: int, name: str) -> Tensor | None:
+        """The "sum", "mean", "max" or "min" over each target's edges; None for stock code to do."""
         recording, rows = self.recording, self.recording.call.rows[TARGET]
         if recording.reason is None and isinstance(x, Tensor):
             try:
-                return indexing.fold(
-                    recording, self.of_edges(x, dim % max(x.dim(), 1)), dim, name, TARGET, rows
-                )
+                x = self.of_edges(x, dim % max(x.dim(), 1))
+                return indexing.fold(recording, x, dim, name, TARGET, rows)
             except UnsupportedError:
                 recording.give_up("the message is not a float tensor with a row for each edge")
-        return plain_fold(x, recording.call.end(TARGET), dim, name, rows)
+        return None
 
     def finish(self, out: Any = None) -> Any:
         """Computes `out`, and every other lazy tensor that is still held."""
@@ -84,9 +83,11 @@ class Unfused:
 
 
 def plain_fold(x: Tensor, index: Tensor, dim: int, name: str, rows: int) -> Tensor:
-    if not isinstance(x, Tensor) or not -x.dim() <= dim < x.dim() or x.shape[dim] != len(index):
-        found = f"shape {list(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
-        raise ValueError(f"a message must have {len(index)} rows, one for each edge, got {found}")
+    edges = index.shape[0]
+    is_tensor = isinstance(x, Tensor)
+    if not is_tensor or not -x.dim() <= dim < x.dim() or holds(x.shape[dim] != edges):
+        found = f"shape {list(x.shape)}" if is_tensor else type(x).__name__
+        raise ValueError(f"a message must have {edges} rows, one for each edge, got {found}")
     dim %= x.dim()
     out = x.new_zeros((*x.shape[:dim], rows, *x.shape[dim + 1 :]))
     index = index.view(-1, *[1] * (x.dim() - dim - 1)).expand_as(x)

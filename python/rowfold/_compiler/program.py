@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold._compiler import ir, rewrites
+from rowfold._compiler import execution, ir, rewrites
 from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.schedule import NARROW, Schedule
-from rowfold._native.torch_arrays import without_autocast
 from rowfold._torch import dense
 
 # Their results are new tensors that no backward pass has saved, which a caller may thus change.
@@ -48,8 +47,7 @@ class Program:
             inputs.append(
                 dense.private(x) if is_copied and not isinstance(item[0], torch.nn.Parameter) else x
             )
-        with without_autocast(call.device):
-            results = self.schedule.run(call, inputs)
+        results = execution.run(self.schedule, call, inputs)
         pairs = zip(results, self._is_shared, strict=True)
         return [
             x.clone(memory_format=torch.contiguous_format) if shared else x for x, shared in pairs
@@ -76,7 +74,7 @@ class Program:
 
 
 _UNNAMED = ("input", "gather", "expand", "cut", "detach", "guard", "clear", "winner", "count")
-_NAMES = {"product": "linear", "gate": "relu", "leak": "leaky_relu", "fold": "sum over neighbours"}
+_NAMES = {"product": "linear", "gate": "relu", "leak": "leaky_relu", "fold": "sum over neighbours", "extremum": "max over neighbours"}
 
 
 def _named(ops: Counter[str]) -> str:

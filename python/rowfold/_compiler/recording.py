@@ -18,7 +18,7 @@ from rowfold._compiler import ir, program
 from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.lowering import Argument
-from rowfold._compiler.shaped import Shaped, same
+from rowfold._compiler.shaped import Shaped, holds, same
 
 _LIBRARIES = (
     os.path.dirname(torch.__file__) + os.sep,
@@ -147,7 +147,7 @@ class Recording:
             for x, record in zip(arguments, records, strict=True)
         ]
         edges = call.rows[EDGE]
-        ends = tuple([end for end in (SOURCE, TARGET) if not same(call.rows[end] > edges, True)])
+        ends = tuple([end for end in (SOURCE, TARGET) if not holds(call.rows[end] > edges)])
         chosen = program.compiled(tuple(roots), ends, call.device.type == "cpu")
         for value in chosen.schedule.inputs:
             item = self._given[value.attrs[0]]

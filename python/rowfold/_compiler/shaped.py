@@ -42,13 +42,17 @@ class Shaped(NamedTuple):
         return Shaped(value, (*self.dims[:dim], size, *self.dims[dim + 1 :]), self.axis)
 
 
-def same(a: Any, b: Any) -> bool:
-    """For sizes, which a compiled model may know only as symbols."""
-    if isinstance(equal := a == b, bool):
-        return equal
-    from torch.fx.experimental.symbolic_shapes import guard_or_false
+def holds(condition: Any) -> bool:
+    """A compiled model may know its sizes only as symbols, and must not be tied to their values."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-    return bool(guard_or_false(equal))
+    return statically_known_true(condition)
+
+
+def same(a: Any, b: Any) -> bool:
+    return holds(a == b)
 
 
 def reshape(x: Shaped, shape: Sequence[int], rows: int) -> Shaped:

@@ -1,4 +1,4 @@
-"""One pass over the edges, as an operator. Its inputs are numbered, and its outputs are sinks."""
+"""One pass over the edges. Its inputs are numbered, and its outputs are sinks."""
 
 import functools
 from collections.abc import Sequence
@@ -12,9 +12,7 @@ from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TABLE, TARGET, UNIFORM, Level, Value
 from rowfold._native.plans import copy_edges
 from rowfold._native.torch_arrays import TORCH, without_autocast
-from rowfold._native.torch_operators import register
 from rowfold._native.torch_plans import plan_of
-from rowfold._torch.library import locate
 
 
 class Sweep:
@@ -29,18 +27,9 @@ class Sweep:
     def _assembled(self) -> Any:
         return assembly.assemble(self.sinks, self.inputs)
 
-    def __call__(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """The outputs, with no gradients."""
-        rows = [call.rows[level] for level in (SOURCE, TARGET, EDGE)]
-        if not call.is_traced:
-            return self.run(*locate(call.graph), inputs, rows, call.dtype)
-        text = ir.to_text(self.sinks)
-        return list(_operator(*locate(call.graph), text, list(inputs), rows, call.dtype))
-
     def unfused(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs from torch's own operators, for its compiler to fuse and differentiate."""
-        rows = [call.rows[level] for level in (SOURCE, TARGET, EDGE)]
-        outputs = self.fake(inputs, rows, call.dtype, call.device)
+        outputs = self.fake(inputs, call.sizes, call.dtype, call.device)
         edge_index = torch.stack([call.end(SOURCE), call.end(TARGET)])
         slabs.run(self.sinks, edge_index, inputs, outputs, call.dtype, at_once=True)
         return outputs
@@ -94,17 +83,4 @@ class Sweep:
         ]
 
 
-@functools.lru_cache(maxsize=1024)
-def _from_text(text: str) -> Sweep:
-    return Sweep(ir.from_text(text))
-
-
-# A compiled or exported model holds the text, so it needs nothing from the process that made it.
-_operator = register(
-    "sweep(Tensor key, int variant, str text, Tensor[] inputs, SymInt[] rows, ScalarType dtype) "
-    "-> Tensor[]",
-    lambda key, variant, text, *others: _from_text(text).run(key, variant, *others),
-    lambda key, variant, text, inputs, *others: _from_text(text).fake(
-        inputs, *others, inputs[0].device if inputs else key.device
-    ),
-)
+sweep_of = functools.lru_cache(maxsize=1024)(Sweep)

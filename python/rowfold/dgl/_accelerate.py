@@ -34,6 +34,10 @@ def restore(module: torch.nn.Module) -> None:
             set_class(module, STOCK[class_of(module)])
 
 
+def describe(layer: Any) -> list[str]:
+    return []  # DGL's layers run on the tuned kernels alone.
+
+
 def why_stock(layer: torch.nn.Module) -> str | None:
     if isinstance(layer, Layer):
         return None

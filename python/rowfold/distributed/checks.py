@@ -33,7 +33,8 @@ _PER_NODE = frozenset(
         *("Sequential", "ModuleDict", "ParameterDict"),
     )
 )
-_SEARCHING_LAYERS = frozenset(("DynamicEdgeConv", "GravNetConv"))
+# These search among the nodes, or take a mean over them.
+_SPANNING_LAYERS = frozenset(("DynamicEdgeConv", "GravNetConv", "HANConv"))
 _POOLS = (f"{_PYG}nn.pool", f"{_PYG}nn.glob", f"{_PYG}utils._to_dense_batch")
 _POOL_NAMES = frozenset(f"global_{kind}_pool" for kind in ("add", "mean", "max", "sort"))
 _MOST_ITEMS = 64  # A longer list holds data, and is searched in every call.
@@ -147,7 +148,7 @@ def _spans_nodes(module: Any, pyg_names: set[str]) -> bool:
     if pyg_names & {"LayerNorm", "HeteroLayerNorm"}:
         return bool(getattr(module, "mode", "node") == "graph")
     if pyg_names:
-        return bool(pyg_names & _SEARCHING_LAYERS or not pyg_names & _PER_NODE)
+        return bool(pyg_names & _SPANNING_LAYERS or not pyg_names & _PER_NODE)
     if isinstance(module, (nn.Softmax, nn.LogSoftmax, nn.Softmin)):
         return module.dim in (0, -2)
     if isinstance(module, _ConvNd):

@@ -8,7 +8,7 @@ from torch_geometric.nn import MessagePassing
 
 from rowfold._torch.classes import class_of
 from rowfold.distributed.checks import remember_model
-from rowfold.nn import _user_layers, sampling
+from rowfold.nn import _passing, _user_layers, sampling
 from rowfold.nn._fused_layer import FusedLayer, change_class, replaces_stock
 
 
@@ -40,6 +40,10 @@ def restore(module: Any) -> None:
             module._become_stock()
     if isinstance(module, sampling.FusedTrim):
         sampling.restore_trimming(module)
+
+
+def describe(layer: Any) -> list[str]:
+    return _passing.description_of(layer)
 
 
 def why_stock(layer: Any) -> str | None:

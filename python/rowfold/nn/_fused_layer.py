@@ -126,7 +126,8 @@ class FusedLayer(MessagePassing):
 
     def _declines(self, edge_index: Any, x: Any, reason: str | None) -> bool:
         """Whether this call has to take the stock path, for `reason` or any that layers share."""
-        reason = _obstacle(self, edge_index, reason or _feature_obstacle(self, x))
+        reason = reason or _feature_obstacle(self, x) or adjacency_obstacle(self, edge_index)
+        reason = _obstacle(self, edge_index, reason)
         note_path(self, reason)
         return reason is not None
 
@@ -206,7 +207,9 @@ def _enter(layer: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         listed = widened(edge_list(unwrapped(edge_index), call.like))
         return original(layer, listed, size=size, **given)
 
-    if reason := _obstacle(layer, edge_index, call.obstacle()):
+    changed = layer._changed_entry()
+    reason = f"{changed}() is overridden" if changed else adjacency_obstacle(layer, edge_index)
+    if reason := _obstacle(layer, edge_index, reason or call.obstacle()):
         note_path(layer, reason)
         return stock()
     return call.run(size, stock)
@@ -221,7 +224,7 @@ def _is_from_pyg() -> bool:
 
 def _obstacle(layer: Any, edge_index: Any, reason: str | None) -> str | None:
     """`reason`, or any other that all layers share. A partitioned graph has no stock path."""
-    reason = reason or adjacency_obstacle(layer, edge_index) or _instance_obstacle(layer)
+    reason = reason or _instance_obstacle(layer)
     if isinstance(edge_index, PartitionedGraph):
         check_partitioned(layer, reason)
     return reason

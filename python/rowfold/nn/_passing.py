@@ -188,13 +188,12 @@ class Round:
         out = layer.message(**self._collect(passing, "message"))
         is_plain = _steps.code_of(type(layer).aggregate) is _AGGREGATE
         reduce = reduction_of(layer._modules.get("aggr_module")) if is_plain else ""
-        if reduce in REDUCTIONS:
-            out = passing.fold(out, layer.node_dim, reduce)
-        else:
-            out = layer.aggregate(out, **self._collect(passing, "aggregate"))
+        folded = passing.fold(out, layer.node_dim, reduce) if reduce in REDUCTIONS else None
+        if folded is None:
+            folded = layer.aggregate(out, **self._collect(passing, "aggregate"))
+        del out
         for_update = self._collect(passing, "update", is_lazy=False)
-        out = passing.finish(out)
-        return out, for_update
+        return passing.finish(folded), for_update
 
     def _collect(self, passing: Any, step: str, is_lazy: bool = True) -> dict[str, Any]:
         arguments = {}

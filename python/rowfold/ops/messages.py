@@ -56,7 +56,9 @@ def propagate(
     def steps(passing: Any) -> Any:
         out = message(**{name: argument(passing, name, value) for name, value in given.items()})
         if reduce is not None:
-            out = passing.fold(out, 0, reduce)
+            if (folded := passing.fold(out, 0, reduce)) is None:
+                folded = Unfused(edges).fold(out, 0, reduce)
+            out = folded
         return passing.finish(out)
 
     floats = [x for x in given.values() if isinstance(x, Tensor) and x.is_floating_point()]

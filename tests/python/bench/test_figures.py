@@ -15,7 +15,6 @@ from rowfold.cli.bench.check import MismatchError
 from rowfold.cli.bench.settings import Settings
 from rowfold.io import GraphData
 
-sys.path.append(str(ROOT / "benchmarks"))
 import figures
 import layer_memory
 import pyg_baselines

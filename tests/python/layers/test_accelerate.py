@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import warnings
 
 import pytest
@@ -147,18 +148,25 @@ def test_the_report_names_each_path_and_reason(capsys):
     rf.report(model)
     assert capsys.readouterr().out.splitlines() == [
         "fast   GCNConv   fast",
-        "odd    SAGEConv  stock: the aggregation is median",
-        "other  EdgeConv  stock: its message is not the plain or weighted neighbour",
+        f"odd    SAGEConv  stock: {model['odd'].fallback_reason}",
+        "other  EdgeConv  fast",
         "idle   GATConv   not run",
-        "1 of 4 message-passing layers ran on the fast path",
+        "2 of 4 message-passing layers ran on the fast path",
+    ]
+    assert re.fullmatch(r"quantile.py, line \d+: sort mixes edges", model["odd"].fallback_reason)
+    rf.report(model, details=True)
+    assert capsys.readouterr().out.splitlines()[3:6] == [
+        "    once for each source: linear",
+        "    once for each target: linear",
+        "    fused over the edges: add, max over neighbours",
     ]
 
 
 def test_nothing_to_change_warns():
     with pytest.warns(UserWarning, match="nothing to change in Linear .*rowfold.sparse"):
         rf.accelerate(torch.nn.Linear(2, 2))
-    with pytest.warns(UserWarning, match="EdgeConv: its message is not"):
-        rf.accelerate(pyg.EdgeCNN(2, 2, 1))
+    with pytest.warns(UserWarning, match=r"Entering: propagate\(\) is overridden"):
+        rf.accelerate(Entering())
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         rf.accelerate(rf.accelerate(pyg.GCN(2, 2, 1)))
@@ -169,6 +177,11 @@ def test_nothing_to_change_warns():
 class Plain(pyg.MessagePassing):
     def forward(self, x, edge_index):
         return self.propagate(edge_index, x=x)
+
+
+class Entering(Plain):
+    def propagate(self, edge_index, x):
+        return x
 
 
 class Scaled(pyg.MessagePassing):
@@ -238,7 +251,7 @@ def assert_same_own_layer(ours, stock, *args):
 
 
 @pytest.mark.parametrize("name", OWN)
-def test_a_layer_whose_message_is_the_weighted_neighbour(name):
+def test_a_layer_of_ones_own(name):
     ours, stock = own_pair(OWN[name])
     for layer in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
         assert_same_own_layer(layer, stock, X, EDGES)
@@ -263,85 +276,3 @@ def test_an_own_layer_is_explained_and_then_fast_again():
     assert_close(rf.accelerate(rf.restore(ours))(X, EDGES), stock(X, EDGES))
     clear_masks(torch.nn.ModuleList([ours, stock]))
     assert_same_own_layer(ours, stock, X, EDGES)
-
-
-class Gated(pyg.MessagePassing):
-    def forward(self, x, edge_index):
-        return self.propagate(edge_index, x=x, gate=x[edge_index[1]].sigmoid())
-
-    def message(self, x_j, gate):
-        return F.dropout(gate, 0.5) * x_j
-
-
-def test_a_weight_for_each_feature_is_reported_and_drawn_once():
-    pair = own_pair(Gated)
-    for layer in pair:
-        layer.register_forward_pre_hook(lambda *_: torch.manual_seed(0) and None)
-    assert_same_layer(*pair, X, EDGES, fallback="neither one number")
-
-
-def squared(self, x_j):
-    return x_j * x_j
-
-
-def shifted(self, x_j, w):
-    return w * x_j + 1
-
-
-def activated(self, x_j):
-    x_j = x_j.relu()
-    return 2 * x_j
-
-
-def divisor(self, x_j, w):
-    return w / x_j
-
-
-def in_one_branch(self, x_j, w):
-    out = w
-    if self.training:
-        out = out * x_j
-    return out
-
-
-def in_a_condition(self, x_j):
-    return x_j if x_j.sum() > 0 else 2 * x_j
-
-
-def returns_in_a_loop(self, x_j, w):
-    for _ in range(2):
-        return w
-    return x_j
-
-
-def stored(self, x_j):
-    self.seen = x_j
-    return x_j
-
-
-def in_place(self, x_j, w):
-    x_j *= w
-    return x_j
-
-
-NOT_FACTORS = [
-    squared,
-    shifted,
-    activated,
-    divisor,
-    in_one_branch,
-    in_a_condition,
-    returns_in_a_loop,
-]
-
-
-@pytest.mark.parametrize(
-    "message", [*NOT_FACTORS, stored, in_place, torch.no_grad()(Halved.message)]
-)
-def test_any_other_message_is_left_alone(message):
-    cls = type(f"With_{message.__name__}", (Plain,), {"message": message})
-    message.__name__ = "message"  # PyG files a method's signature under this.
-    with pytest.warns(UserWarning, match="not the plain or weighted neighbour|is decorated"):
-        layer = rf.accelerate(cls())
-    assert rf.report(layer)[0].path == "stock"
-    assert layer.propagate.__func__ is cls.propagate

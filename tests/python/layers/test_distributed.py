@@ -252,6 +252,7 @@ def _check_every_pyg_layer():
         own = pyg_zoo.arguments(name, graph, NODES, edges().shape[1])
         own |= {k: v[graph.nodes] for k, v in own.items() if k in pyg_zoo.PER_NODE}
         own |= {k: v[graph.edge_ids] for k, v in own.items() if k in pyg_zoo.PER_EDGE}
+        own |= {k: {"a": v["a"][graph.nodes]} for k, v in own.items() if k == "x_dict"}
         try:
             out = rd.synchronize_norms(ours)(**own)
         except ValueError as error:
@@ -260,7 +261,8 @@ def _check_every_pyg_layer():
         assert_close(out, stock(**whole)[graph.nodes], ulps=1 << 14, terms=1, note=name)
         right.add((name, subclass))
     ours = {name for name in rowfold.nn.__all__ if name in pyg_zoo.NAMES} - {"ChebConv"}
-    assert right >= set(itertools.product(ours | {"SimpleConv", "GatedGraphConv"}, (False, True)))
+    compiled = {"SimpleConv", "GatedGraphConv", "EdgeConv", "ResGatedGraphConv", "CGConv", "NNConv"}
+    assert right >= set(itertools.product(ours | compiled, (False, True)))
 
 
 def test_every_layer_of_pygs_is_right_or_refuses(two):

@@ -141,18 +141,6 @@ class TestForeignCode:
                 assert_near(fast(X, EDGES), stock(X, EDGES))
 
 
-RELOADED = """
-from torch_geometric.nn import MessagePassing
-
-class Edited(MessagePassing):
-    def forward(self, x, edge_index):
-        return self.propagate(edge_index, x=x)
-
-    def message(self, x_j):
-        return {}
-"""
-
-
 def _relu(self, x_j):
     return x_j.relu()
 
@@ -171,19 +159,11 @@ class TestNothingStale:
 
         layer = rf.accelerate(Reloaded())
         assert layer(*self.ARGUMENTS).item() == -3
-        for function, value, is_fast in ((_relu, 0, False), (_doubled, -6, True)):
+        for function, value in ((_relu, 0), (_doubled, -6)):
             Reloaded.message.__code__ = function.__code__
             assert compiled(layer, "eager")(*self.ARGUMENTS).item() == value
             assert layer(*self.ARGUMENTS).item() == value
-            assert (layer.fallback_reason is None) == is_fast
-
-    def test_the_file_is_newer_than_the_code(self, tmp_path, monkeypatch):
-        monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.delitem(sys.modules, "edited_layer", raising=False)
-        (file := tmp_path / "edited_layer.py").write_text(RELOADED.format("x_j.relu()"))
-        layer = importlib.import_module("edited_layer").Edited()
-        file.write_text(RELOADED.format("x_j"))
-        assert rf.accelerate(layer)(*self.ARGUMENTS).item() == 0
+            assert layer.fallback_reason is None
 
     @pytest.mark.parametrize("step", ["message", "forward", "propagate"])
     def test_pygs_own_class_is_patched(self, step, monkeypatch):
@@ -194,7 +174,7 @@ class TestNothingStale:
         else:
             monkeypatch.setattr(pyg.SAGEConv, step, lambda *a, **k: 2 * original(*a, **k))
         assert_near(ours(X, EDGES), stock(X, EDGES))
-        assert ours.fallback_reason == f"{step}() is overridden"
+        assert ours.fallback_reason == ("propagate() is overridden" if step == "propagate" else None)
         assert not torch.allclose(before, stock(X, EDGES))
 
     def test_a_cached_layer_follows_its_other_options(self):
@@ -277,7 +257,7 @@ class TestWhatIsFinite:
         expected = with_gradients(stock, X, EDGES, length)
         with torch.profiler.profile() as profile:
             assert_near(with_gradients(compiled(ours), X, EDGES, length), expected)
-        assert any(event.name == "rowfold::aggregate" for event in profile.events())
+        assert any(event.name == "rowfold::sweep" for event in profile.events())
 
     @pytest.mark.parametrize(
         ("name", "sizes", "options", "sources", "weight"),

@@ -1,4 +1,4 @@
-"""What the fast path does not cover runs PyG's code, gives PyG's result, and says why."""
+"""What a layer's own kernels do not cover goes to the compiler, or else runs as stock and says why."""
 
 import itertools
 
@@ -10,7 +10,7 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 import rowfold as rf
 import rowfold.nn
 from graph_cases import CASES, SMALL
-from helpers import assert_close, assert_equal, randn
+from helpers import assert_close, randn, with_gradients
 from layer_checks import LAYERS, assert_same_layer, layer_pair, share_weights
 from layer_table import Row
 from rowfold._torch import obstacles
@@ -73,20 +73,20 @@ def test_a_hook_sees_each_edge_until_it_is_removed(name, step, kind):
     ("name", "layout", "call", "reason"),
     [
         ("SAGEConv", torch.sparse_csc, {}, "sparse_csc"),
-        ("GATConv", torch.sparse_csr, {"return_attention_weights": True}, "as a sparse matrix"),
+        ("GATConv", torch.sparse_csr, {"return_attention_weights": True}, None),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*[sS]parse")
 def test_sparse_adjacency_that_is_not_covered(name, layout, call, reason):
     adjacency = randn(7, 7, dtype=X.dtype, seed=1).relu().to_sparse(layout=layout)
     ours, stock = layer_pair(name, 5, 4)
-    assert_equal(ours(X, adjacency, **call), stock(X, adjacency, **call))
-    assert reason in ours.fallback_reason
+    torch.testing.assert_close(ours(X, adjacency, **call), stock(X, adjacency, **call))
+    assert ours.fallback_reason == (reason and f"the adjacency is torch.{reason}")
 
 
 def test_pna_with_two_pre_layers():
     row = Row("PNAConv", {"pre_layers": 2})
-    assert_same_layer(*row.pair(), *row.arguments(EDGES, 7).values(), fallback="pre_layers")
+    assert_same_layer(*row.pair(), *row.arguments(EDGES, 7).values(), is_compiled=True)
 
 
 class Halved(torch_geometric.nn.MeanAggregation):
@@ -97,14 +97,14 @@ class Halved(torch_geometric.nn.MeanAggregation):
 @pytest.mark.parametrize(
     ("name", "options", "reason"),
     [
-        ("GCNConv", {"aggr": "mul"}, "aggregation"),
-        ("SAGEConv", {"aggr": "softmax"}, "aggregation"),
-        ("SAGEConv", {"aggr": ["mean", "mul"]}, "aggregation"),
-        ("SAGEConv", {"aggr": "std", "aggr_kwargs": {"semi_grad": True}}, "aggregation"),
-        ("SAGEConv", {"aggr": Halved()}, "aggregation"),
-        ("GATConv", {"aggr": "mean"}, "aggregation"),
-        ("GATv2Conv", {"aggr": "max"}, "aggregation"),
-        ("TransformerConv", {"aggr": "mean"}, "aggregation"),
+        ("GCNConv", {"aggr": "mul"}, None),
+        ("SAGEConv", {"aggr": "softmax"}, None),
+        ("SAGEConv", {"aggr": ["mean", "mul"]}, None),
+        ("SAGEConv", {"aggr": "std", "aggr_kwargs": {"semi_grad": True}}, None),
+        ("SAGEConv", {"aggr": Halved()}, None),
+        ("GATConv", {"aggr": "mean"}, None),
+        ("GATv2Conv", {"aggr": "max"}, None),
+        ("TransformerConv", {"aggr": "mean"}, None),
         ("GCNConv", {"decomposed_layers": 2}, "decomposed_layers"),
     ],
     ids=str,
@@ -112,13 +112,13 @@ class Halved(torch_geometric.nn.MeanAggregation):
 def test_unusual_options(name, options, reason):
     pair = layer_pair(name, 5, 4, **options)
     for edges in (EDGES, CASE.graph()):
-        assert_same_layer(*pair, X, edges, stock_args=(X, EDGES), fallback=reason)
+        assert_same_layer(*pair, X, edges, stock_args=(X, EDGES), fallback=reason, is_compiled=True)
 
 
 def test_the_stock_path_gets_the_sizes_of_a_graph():
     pair, x, edges = layer_pair("SAGEConv", 5, 4, "mul"), (X, None), SMALL.edge_index
     graph = rf.Graph(edges.numpy(), (7, 9))
-    assert_same_layer(*pair, x, graph, stock_args=(x, edges, (7, 9)), fallback="aggregation")
+    assert_same_layer(*pair, x, graph, stock_args=(x, edges, (7, 9)), is_compiled=True)
 
 
 @pytest.mark.parametrize("name", ["SAGEConv", "GATConv", "GATv2Conv"])
@@ -128,7 +128,7 @@ def test_a_pair_that_flows_backwards(name, decomposed_before):
     for layer in pair * decomposed_before:
         layer.decomposed_layers = 2
         layer.decomposed_layers = 1
-    assert_same_layer(*pair, x, EDGES, fallback="from target to source")
+    assert_same_layer(*pair, x, EDGES, is_compiled=True)
     assert_same_layer(*pair, X, EDGES)
 
 
@@ -150,7 +150,11 @@ def propagate(self, edge_index, size=None, **kwargs):
 )
 def test_a_subclass_that_overrides_a_step(name, method):
     ours, stock = subclass_pair(name, **{method.__name__: method})
-    assert_same_layer(ours, stock, X, EDGES, fallback=f"{method.__name__}() is overridden")
+    assert_close(with_gradients(ours, X, EDGES), with_gradients(stock, X, EDGES), 1024, 1)
+    if method is propagate:
+        assert ours.fallback_reason == "propagate() is overridden"
+    else:
+        assert_same_layer(rf.accelerate(ours), stock, X, EDGES, is_compiled=True)
     parents = layer_pair(name, 5, 4)
     assert not torch.allclose(ours(X, EDGES), parents[1](X, EDGES))
     assert_same_layer(*parents, X, EDGES)
@@ -218,7 +222,7 @@ def test_a_device_without_a_back_end_warns_once(monkeypatch):
 def test_a_step_patched_on_pygs_class(monkeypatch):
     ours, stock = layer_pair("SAGEConv", 5, 4)
     monkeypatch.setattr(type(stock), "message", lambda self, x_j: x_j.tanh())
-    assert_same_layer(ours, stock, X, EDGES, fallback="message() is overridden")
+    assert_same_layer(ours, stock, X, EDGES, is_compiled=True)
 
 
 @every_layer

@@ -53,7 +53,7 @@ def rows_of_each_layer(model):
     [
         ("GraphSAGE", {}, ()),
         ("GraphSAGE", {"aggr": "max", "jk": "last"}, ()),
-        ("GraphSAGE", {"aggr": "mul"}, ()),  # On the stock path.
+        ("GraphSAGE", {"aggr": "mul"}, ()),  # Through the compiler.
         ("GraphSAGE", {"norm": torch.nn.LayerNorm(4)}, ()),
         ("GCN", {}, ()),
         ("GCN", {"add_self_loops": False}, ()),
@@ -71,9 +71,7 @@ def test_a_ready_made_model_gives_pygs_result_from_fewer_rows(name, options, edg
     actual, expected = (with_gradients(model, *args, **COUNTS) for model in (ours, stock))
     assert_close(actual, expected, ulps=2**14, terms=1)
     assert rows == [sum(NODES[:3]), sum(NODES[:2]), sum(NODES[:2])]
-    assert {row.path for row in rf.report(ours)} == {
-        "stock" if "mul" in options.values() else "fast"
-    }
+    assert {row.path for row in rf.report(ours)} == {"fast"}
 
 
 def test_all_layers_share_one_plan(planned):
