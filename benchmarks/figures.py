@@ -27,7 +27,9 @@ def _parser() -> argparse.ArgumentParser:
     which.add_argument("sections", nargs="*", default=[], metavar="SECTION", help="by default, all")
     which.add_argument("--resume", action="store_true", help="those that failed or were cut off")
     which.add_argument("--render", action="store_true", help="measure nothing")
-    parser.add_argument("--data", type=Path, help="the folder that holds graphs/ and recsys/")
+    parser.add_argument(
+        "--data", type=Path, help="the folder that holds graphs/, structured/ and recsys/"
+    )
     for peer in _PEERS:
         parser.add_argument(
             f"--{peer.lower()}", type=Path, metavar="ENV", help=f"an environment that has {peer}"

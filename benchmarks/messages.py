@@ -30,7 +30,7 @@ from rowfold.cli.bench.machine import describe_machine
 from rowfold.cli.bench.peers import PYG
 
 _CPU = Device("cpu")
-_MOLECULES, _ATTRIBUTES = 128, 4
+_ATTRIBUTES = 4
 
 # Each makes a layer of a width.
 LAYERS: dict[str, Callable[[int], torch.nn.Module]] = {
@@ -52,16 +52,14 @@ LAYERS: dict[str, Callable[[int], torch.nn.Module]] = {
 }
 
 
-def _read(path: Path) -> tuple[Tensor, int]:
-    """The edges, sorted by target, and the number of nodes."""
+def _read(path: Path, batches: list[int]) -> list[tuple[Tensor, int]]:
+    """The edges and the number of nodes: of the file's graph, or of each batch of its molecules."""
     with np.load(path) as file:
         if "node_ptr" in file:
-            edges = file["edge_index"][:, : file["edge_ptr"][_MOLECULES]]
-            nodes = int(file["node_ptr"][_MOLECULES])
-        else:
-            data = rowfold.read_graph(path)
-            edges, nodes = data.edge_index, data.num_nodes
-    return inputs.edges_by_target(torch.tensor(edges, dtype=torch.int64), nodes), nodes
+            edges, starts = torch.tensor(file["edge_index"]).long(), file["edge_ptr"]
+            return [(edges[:, : starts[size]], int(file["node_ptr"][size])) for size in batches]
+    data = rowfold.read_graph(path)
+    return [(inputs.edges_as_given(data, _CPU), data.num_nodes)]
 
 
 def _contender(
@@ -80,9 +78,11 @@ def _contender(
     def step() -> tuple[Tensor, Any]:
         model.zero_grad()
         leaf = x.detach().requires_grad_()
-        outs = tree_leaves(run(leaf, *before, edges.clone() if count < 10 * nodes else edges, *after))
+        outs = tree_leaves(
+            run(leaf, *before, edges.clone() if count < 10 * nodes else edges, *after)
+        )
         if not grads:
-            grads.extend(inputs.normal(*out.shape, _CPU, 1) for out in outs)
+            grads.extend(inputs.normal(len(out), out.shape[1], _CPU, 1) for out in outs)
         torch.autograd.backward(outs, grads)
         return outs[0].detach(), leaf.grad
 
@@ -102,8 +102,10 @@ def _peak(side: Contender) -> int:
 
 def measure(options: argparse.Namespace) -> Iterator[Row]:
     forms = ["eager", *(COMPILED if options.compile else ())]
-    for path in options.graphs:
-        graph = _read(path)
+    graphs = [(path, *graph) for path in options.graphs for graph in _read(path, options.molecules)]
+    for path, edges, nodes in graphs:
+        graph = inputs.edges_by_target(edges, nodes), nodes
+        title = f"{path.stem}, {edges.shape[1]:,} edges"
         for name in options.only:
             torch.compiler.reset()
             ours = _contender(name, options.width, OURS, None, *graph)
@@ -112,8 +114,8 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
             if options.memory:
                 row["memory"] = {OURS: _peak(ours), PYG: _peak(peers[0])}
             ratio, seconds = row["ratio"]["median"], row[OURS]["seconds"]
-            print(f"{path.stem}, {name}: {ratio:.2f}x, {1e3 * seconds:.2f} ms", file=sys.stderr)
-            yield {"graph": path.stem, "family": name, "width": options.width} | row
+            print(f"{title}, {name}: {ratio:.2f}x, {1e3 * seconds:.2f} ms", file=sys.stderr)
+            yield {"graph": title, "family": name, "kind": "message", "width": options.width} | row
 
 
 def main() -> None:
@@ -121,6 +123,7 @@ def main() -> None:
     parser.add_argument("graphs", nargs="+", type=Path, metavar="GRAPH")
     parser.add_argument("--only", nargs="+", choices=LAYERS, default=list(LAYERS), metavar="LAYER")
     parser.add_argument("--width", type=int, default=64)
+    parser.add_argument("--molecules", nargs="+", type=int, default=[128], help="in each batch")
     parser.add_argument("--compile", action="store_true", help="also time PyG's compiled forms")
     parser.add_argument("--memory", action="store_true", help="also measure each side's peak")
     rows = list(measure(parser.parse_args()))

@@ -54,6 +54,12 @@ _LAYER = "--dgl DGL_ENV --budget 0.5 --patience 2"
 _SQUARED = _files("tolokers", "github", "cnr_2000", "mdual")
 _OTHERS = _files("pubmed", "amazon_computers", "blogcatalog", "coauthor_physics", "twitter")
 _BASELINES = f"benchmarks/pyg_baselines.py {_files('tolokers', 'amazon_photo', 'mdual')}"
+_MESSAGES = (
+    f"benchmarks/messages.py {_files('amazon_photo')} DATA/structured/naca0012.npz "
+    "DATA/structured/lipophilicity.npz"
+)
+_TYPICAL = "ResGatedGraphConv GENConv EdgeConv 'EdgeConv, sum' MeshGraphNet"
+_ONE = "--only GENConv"
 # Glibc's malloc then keeps what is freed, in huge pages, so that no side faults in its output.
 _KEEP_PAGES = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
@@ -80,6 +86,15 @@ SECTIONS = {
     "scaling": Section("benchmarks/scaling.py", 90, trial="--scale 0.005"),
     "best": Section(f"{_BASELINES} --compile", 450, variables=_KEEP_PAGES, trial="--only GCNConv"),
     "installed": Section(_BASELINES, 170, trial="--only GCNConv"),
+    "messages": Section(f"{_MESSAGES} --molecules 18 128", 150, variables=_KEEP_PAGES, trial=_ONE),
+    "messages-best": Section(
+        f"{_MESSAGES} --compile --only {_TYPICAL}", 600, variables=_KEEP_PAGES, trial=_ONE
+    ),
+    "messages-memory": Section(
+        f"benchmarks/messages.py {_files('amazon_photo')} --memory --only {_TYPICAL}",
+        60,
+        trial=_ONE,
+    ),
     "allocator": _bench(f"GRAPHS --only sum --width 128 {_SUM}", 40, variables=_KEEP_PAGES),
     "others": _bench(f"{_OTHERS} --only sum --width 16 602 {_SUM}", 35),
     "plan": _bench("GRAPHS --only plan --budget 0.25 --patience 2", 30),
@@ -97,7 +112,7 @@ def measure(
     """
     shown: list[str] = []
     for word in shlex.split(f"{section.command} {section.trial if trial else ''}"):
-        if trial and word.startswith(("GRAPHS", "DATA/graphs/")):
+        if trial and word.startswith(("GRAPHS", "DATA/graphs/", "DATA/structured/")):
             shown += [] if _files(trial) in shown else [_files(trial)]
         elif word.endswith("_ENV") and word not in places:
             shown.pop()

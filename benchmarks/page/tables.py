@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import itemgetter
 from statistics import mode
 
 from page import comparisons
@@ -11,7 +12,7 @@ from page.sections import Json
 
 _BLOCK = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _OPERATIONS = {"sum": "Sum", "max": "Max", "gatv2": "GATv2"}
-_WHAT = {"layer": "`{}`", "model": "{} model"}
+_WHAT = {"layer": "`{}`", "model": "{} model", "message": "{}"}
 _FORMS = {"eager": ", eager", "compiled": ", compiled", "compiled for one thread": ""}
 
 
@@ -77,6 +78,16 @@ def _baseline(rows: Sequence[Json]) -> str:
         return _speed(row) + form
 
     return _grid(named, lambda row: row["graph"], cell, "what")
+
+
+def _message_memory(rows: Sequence[Json]) -> str:
+    def cell(row: Json) -> str:
+        peaks = row["memory"]
+        return f"{times(peaks['PyG'] / peaks['rowfold'])} ({_size(peaks['rowfold'])})"
+
+    return _grid(
+        [row | {"layer": row["family"]} for row in rows], itemgetter("graph"), cell, "layer"
+    )
 
 
 def _memory(rows: Sequence[Json]) -> str:
@@ -216,6 +227,9 @@ _BLOCKS: dict[str, Callable[[Reports], str]] = {"headline": _headline, "machine"
     for name, table, sections in (
         ("best", _of_rows(_baseline), "best"),
         ("installed", _of_rows(_baseline), "installed"),
+        ("messages", _of_rows(_baseline), "messages"),
+        ("messages-best", _of_rows(_baseline), "messages-best"),
+        ("messages-memory", _of_rows(_message_memory), "messages-memory"),
         (
             "aggregation",
             partial(_summary, comparisons.aggregation),

@@ -14,8 +14,8 @@ namespace {
 
 using message::Program;
 using PackedArray = std::array<int64_t, 3>;
-/// An opcode, a function, a shape, and four operands of six numbers each.
-using PackedInstruction = std::array<int64_t, 29>;
+/// An opcode, a function, a shape, four operands of six numbers each, and `has_few_terms`.
+using PackedInstruction = std::array<int64_t, 30>;
 
 message::Instruction unpack(const PackedInstruction& words) {
   const auto operand = [&](int64_t number) {
@@ -23,11 +23,9 @@ message::Instruction unpack(const PackedInstruction& words) {
     return message::Operand{
         static_cast<int>(x[0]), static_cast<int>(x[1]), x[2], {x[3], x[4], x[5]}};
   };
-  return {static_cast<message::Opcode>(words[0]),
-          static_cast<message::Function>(words[1]),
-          {words[2], words[3], words[4]},
-          operand(0),
-          {operand(1), operand(2), operand(3)}};
+  return {static_cast<message::Opcode>(words[0]), static_cast<message::Function>(words[1]),
+          {words[2], words[3], words[4]},         operand(0),
+          {operand(1), operand(2), operand(3)},   words[29] != 0};
 }
 
 }  // namespace

@@ -64,6 +64,8 @@ struct Instruction {
   int64_t shape[3];
   Operand out;
   Operand args[3];
+  bool has_few_terms;  ///< Most of a product's a may be 0, and its c is absent. Zeros may be
+                       ///< skipped.
 };
 
 struct Program {

@@ -5,6 +5,40 @@
 namespace rowfold::ROWFOLD_TARGET {
 namespace {
 
+// Prefetches rows that will be needed later, a line at a time between the multiplications.
+class Lookahead {
+ public:
+  Lookahead(Matrix<const float> rows, int64_t first, int64_t last, int64_t width)
+      : row_(rows[first]), stride_(rows.stride), width_(width), rows_left_(last - first) {}
+
+  ROWFOLD_INLINE void step() {
+    if (rows_left_ <= 0) return;
+    prefetch_to_l2(row_ + column_);
+    column_ += kLineBytes / sizeof(float);
+    if (column_ < width_) return;
+    column_ = 0;
+    row_ += stride_;
+    --rows_left_;
+  }
+
+ private:
+  const float* row_;
+  int64_t stride_;
+  int64_t width_;
+  int64_t rows_left_;
+  int64_t column_ = 0;
+};
+
+struct Lookaheads {
+  Lookahead first;
+  Lookahead second;
+
+  ROWFOLD_INLINE void step() {
+    first.step();
+    second.step();
+  }
+};
+
 // Rows `first` to `last` of the result.
 void multiply_rows(const DenseProblem& p, int64_t first, int64_t last) {
   constexpr int64_t kAhead = int64_t{3} * kTileRows;
@@ -15,8 +49,8 @@ void multiply_rows(const DenseProblem& p, int64_t first, int64_t last) {
   for (int64_t row = first; row < last; row += kTileRows) {
     const int64_t later = min(row + kAhead, last);
     const int64_t end = min(later + kTileRows, last);
-    Lookahead<float> ahead[] = {{left, later, end, p.depth},
-                                {start, later, start.stride > 0 ? end : later, p.columns}};
+    Lookaheads ahead{{left, later, end, p.depth},
+                     {start, later, start.stride > 0 ? end : later, p.columns}};
     run_strip<float>({min<int64_t>(kTileRows, last - row),
                       p.depth,
                       p.columns,
@@ -39,7 +73,7 @@ void add_transposed(const DenseProblem& p, int64_t first, int64_t last, Matrix<f
   for (int64_t k = first; k < last; k += kBlockRows) {
     const int64_t later = min(k + kBlockRows, last);
     const int64_t end = min(later + kBlockRows, last);
-    Lookahead<float> ahead[] = {{left, later, end, p.rows}, {right, later, end, p.columns}};
+    Lookaheads ahead{{left, later, end, p.rows}, {right, later, end, p.columns}};
     for (int64_t i = 0; i < p.rows; i += kTileRows) {
       run_strip<float>({min<int64_t>(kTileRows, p.rows - i),
                         later - k,

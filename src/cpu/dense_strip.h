@@ -9,31 +9,8 @@ namespace rowfold::ROWFOLD_TARGET {
 inline constexpr int kTileRows = 6;
 inline constexpr int kTileVectors = kVectorRegisters / 8;
 
-// Prefetches rows that will be needed later, a line at a time between the multiplications.
-template <class A>
-class Lookahead {
- public:
-  Lookahead() = default;
-  Lookahead(Matrix<const A> rows, int64_t first, int64_t last, int64_t width)
-      : row_(rows[first]), stride_(rows.stride), width_(width), rows_left_(last - first) {}
-
-  ROWFOLD_INLINE void step() {
-    if (rows_left_ <= 0) return;
-    prefetch_to_l2(row_ + column_);
-    column_ += kLineBytes / sizeof(A);
-    if (column_ < width_) return;
-    column_ = 0;
-    row_ += stride_;
-    --rows_left_;
-  }
-
- private:
-  const A* row_ = nullptr;
-  int64_t stride_ = 0;
-  int64_t width_ = 0;
-  int64_t rows_left_ = 0;
-  int64_t column_ = 0;
-};
+/// For operands that are in the cache already.
+struct NoLookahead {};
 
 // out[i] = start[i] + the sum over k of left[i][k * left_step] * right[k], for up to kTileRows
 // rows.
@@ -50,18 +27,21 @@ struct ProductStrip {
   bool stream;
 };
 
-template <int N, class A, class SpanOf>
-ROWFOLD_INLINE void run_tile(const ProductStrip<A>& s, const SpanOf& span_of,
-                             Lookahead<A> (&ahead)[2]) {
+template <int N, class A, class SpanOf, class Ahead>
+ROWFOLD_INLINE void run_tile(const ProductStrip<A>& s, const SpanOf& span_of, Ahead& ahead) {
   Vec<A> sums[kTileRows][N] = {};
   const A* left[kTileRows];
   unrolled<kTileRows>([&](auto i) { left[i] = s.left[min<int64_t>(i(), s.rows - 1)]; });
   const A* right = s.right.data;
   int64_t at = 0;
   for (int64_t k = 0; k < s.depth;) {
-    for (Lookahead<A>& one : ahead) one.step();
-    // Often enough to keep up with a narrow tile, which has little to multiply for each line.
-    for (const int64_t stop = min<int64_t>(k + 2, s.depth); k < stop; ++k) {
+    int64_t stop = s.depth;
+    if constexpr (!std::is_same_v<Ahead, NoLookahead>) {
+      ahead.step();
+      // Often enough to keep up with a narrow tile, which has little to multiply for each line.
+      stop = min<int64_t>(k + 2, s.depth);
+    }
+    for (; k < stop; ++k) {
       Vec<A> row[N];
       unrolled<N>([&](auto v) { row[v] = in_register(load(right, span_of(v))); });
       unrolled<kTileRows>([&](auto i) {
@@ -84,10 +64,10 @@ ROWFOLD_INLINE void run_tile(const ProductStrip<A>& s, const SpanOf& span_of,
   });
 }
 
-template <class A>
-[[gnu::noinline, gnu::flatten]] void run_strip(const ProductStrip<A> s,
-                                               Lookahead<A> (&lookaheads)[2]) {
-  Lookahead<A> ahead[] = {lookaheads[0], lookaheads[1]};
+/// `lookahead.step()` is called between the multiplications.
+template <class A, class Ahead>
+[[gnu::noinline, gnu::flatten]] void run_strip(const ProductStrip<A> s, Ahead& lookahead) {
+  Ahead ahead = lookahead;
   int64_t column = 0;
   const auto tiles_of = [&]<int N>(std::integral_constant<int, N>) {
     for (; column + N * int64_t{kLanes<A>} <= s.columns; column += N * int64_t{kLanes<A>}) {
@@ -99,7 +79,7 @@ template <class A>
   tiles_of(std::integral_constant<int, 1>{});
   const Part rest{column, static_cast<int>(s.columns - column)};
   if (rest.count > 0) run_tile<1>(s, [=](int) { return rest; }, ahead);
-  for (int i = 0; i < 2; ++i) lookaheads[i] = ahead[i];
+  lookahead = ahead;
 }
 
 }  // namespace rowfold::ROWFOLD_TARGET

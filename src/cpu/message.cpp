@@ -94,6 +94,8 @@ class Interpreter : public Operation<A> {
       for (int i = 0; i < p_.num_instructions; ++i) {
         prefetch_edges(next + ahead * i / p_.num_instructions,
                        next + ahead * (i + 1) / p_.num_instructions);
+        claim(memory.slab + (tile.position + tile.count) * sizes_.slab, i,
+              edges - tile.position - tile.count);
         execute(p_.instructions[i], tile, memory);
       }
     }
@@ -129,10 +131,8 @@ class Interpreter : public Operation<A> {
   void add_totals(A* totals, const A* later, int64_t /*size*/) const {
     for_each_routed(Route::kTotals, [&](const Instruction& step, int array, int64_t start) {
       if (!sums_doubles(step)) return add_row(later + start, totals + start, elements(array));
-      for (Whole span; span.offset < width(array); span.offset += kLanes<A>) {
-        store_bits(totals + start, span,
-                   load_bits<tiles::Doubles<A>>(totals + start, span) +
-                       load_bits<tiles::Doubles<A>>(later + start, span));
+      for (int64_t k = 0; k < width(array); k += kLanes<double>) {
+        tiles::add_doubles(totals + start, k, load_bits<Vec<double>>(later + start, Whole{k}));
       }
     });
   }
@@ -215,6 +215,16 @@ class Interpreter : public Operation<A> {
     }
   }
 
+  /// Fetches one instruction's share of the next tile's slab, which another core may have read.
+  void claim(const A* slab, int instruction, int64_t edges_left) const {
+    const int64_t size = min<int64_t>(p_.tile, edges_left) * sizes_.slab;
+    const int64_t last = size * (instruction + 1) / p_.num_instructions;
+    for (int64_t at = size * instruction / p_.num_instructions; at < last;
+         at += kLineBytes / sizeof(A)) {
+      prefetch_to_write(slab + at);
+    }
+  }
+
   uint32_t look_up(const Operand& x, EdgeId edge) const {
     return *Matrix<const int64_t>(p_.rows[x.ids])[edge];
   }
@@ -283,14 +293,16 @@ class Interpreter : public Operation<A> {
       case Opcode::kLargest:
         return tiles::largest(s);
       case Opcode::kProduct:
+        if (step.has_few_terms && tiles::by_nonzeros(s, false)) return;
         return tiles::product(s);
       case Opcode::kRandom:
         return tiles::random(s, *static_cast<const uint64_t*>(p_.rows[step.args[0].array].data));
       case Opcode::kWon:
         return tiles::won(s);
       case Opcode::kAdd:
-        return output(step.out.array).route == Route::kSlab ? tiles::put_product<false>(s)
-                                                            : tiles::put_product<true>(s);
+        return tiles::in_runs(s, output(step.out.array).route == Route::kSlab
+                                     ? tiles::put_products<false, A>
+                                     : tiles::put_products<true, A>);
       case Opcode::kMax:
       case Opcode::kMin:
         return tiles::extremum(s, sign_of(step));
@@ -299,6 +311,7 @@ class Interpreter : public Operation<A> {
       case Opcode::kSquares:
         return tiles::total<true>(s);
       case Opcode::kOuter:
+        if (step.has_few_terms && tiles::by_nonzeros(s, true)) return;
         return tiles::outer(s);
     }
   }

@@ -18,6 +18,7 @@ double apply(Function function, double a, double b, double c) {
   using std::floor, std::pow, std::exp, std::expm1, std::log, std::log1p;
   using std::sin, std::cos, std::atan2, std::erf, std::tanh;
   const auto root = [](double x) { return std::sqrt(x); };
+  const auto log1p_of_fraction = [](double x) { return std::log1p(x); };
   const double zero = 0;
   const double one = 1;
   switch (function) {

@@ -156,7 +156,9 @@ class KernelCalls(TorchDispatchMode):
         self.calls = []
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        features = [a for a in tree_leaves(args) if isinstance(a, torch.Tensor) and a.is_floating_point()]
+        features = [
+            a for a in tree_leaves(args) if isinstance(a, torch.Tensor) and a.is_floating_point()
+        ]
         if operator.namespace == "rowfold" and features:
             self.calls.append((operator.overloadpacket.__name__, tuple(features[0].shape)))
         return operator(*args, **(kwargs or {}))

@@ -44,7 +44,9 @@ def layer_pair(name, *args, dtype=torch.float64, **kwargs):
     return share_weights(getattr(rowfold.nn, name)(*args, **kwargs), stock, dtype)
 
 
-def assert_same_layer(ours, stock, *args, stock_args=None, fallback=None, is_compiled=False, **kwargs):
+def assert_same_layer(
+    ours, stock, *args, stock_args=None, fallback=None, is_compiled=False, **kwargs
+):
     """Both give the same outputs and gradients. Returns the kernels that `ours` ran.
 
     Ours must run its own kernels, or with `is_compiled` the compiler's; or, if `fallback` is given,

@@ -255,14 +255,14 @@ def linear_in_one_kernel(dice, case, dtype):
     return draw(dice, case, dtype, name, options, K=depth, D=columns)
 
 
-def _in_fours(name):
+def _in_strips(name):
     def operation(dice, case, dtype):
-        """Heads go four at a time, and one or two wide ones are split."""
+        """Heads go several to a strip, and one or two wide ones are split."""
         heads = dice.pick([1, 2, 4, 8])
         size = (64 + 4 * dice.below(17)) // heads if heads < 4 else dice.near(dice.widths[:4])
         return draw(dice, case, dtype, name, ("constant", "dropout"), H=heads, D=size, V=size)
 
-    operation.__name__ = f"{name}_in_fours"
+    operation.__name__ = f"{name}_in_strips"
     return operation
 
 
@@ -271,4 +271,4 @@ GRAPHS = [tiny, short_rows, long_rows, hubs]
 SHARING_OPERATIONS = [sums, extrema, quantized, linear]
 _GROUPED = {name for operation in SHARING_OPERATIONS for name in operation.names}
 OPERATIONS = [*SHARING_OPERATIONS, *(_any_of(n, n) for n in CATALOGUE if n not in _GROUPED)]
-FLOAT32_OPERATIONS = [linear_in_one_kernel, *map(_in_fours, ("gat", "gatv2", "dot_attention"))]
+FLOAT32_OPERATIONS = [linear_in_one_kernel, *map(_in_strips, ("gat", "gatv2", "dot_attention"))]

@@ -1,1 +1,1 @@
-"""The message compiler. It knows torch, and nothing of PyG. docs/architecture.md has its outline."""
+"""The message compiler. It knows torch, and nothing of PyG. See docs/architecture.md."""

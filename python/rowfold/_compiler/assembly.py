@@ -57,7 +57,8 @@ class _Instruction(NamedTuple):
     opcode: int
     function: int
     shape: Sequence[int]
-    operands: list[tuple[_View, Sequence[int]]]  # The result first, each with its strides.
+    operands: Sequence[tuple[_View, Sequence[int]]]  # The result first, each with its strides.
+    has_few_terms: bool = False
 
 
 def can_assemble(sinks: Sequence[Value]) -> bool:
@@ -66,10 +67,13 @@ def can_assemble(sinks: Sequence[Value]) -> bool:
 
 
 def assemble(
-    sinks: Sequence[Value], inputs: Sequence[Value]
+    sinks: Sequence[Value], inputs: Sequence[Value], is_reversed: bool
 ) -> tuple[messages.Program, list[float]]:
     """The program, and the row of constants that it takes after `inputs`."""
     assembler = _Assembler(sinks, inputs)
+    if is_reversed:
+        other: dict[int, int] = {ir.SOURCE: ir.TARGET, ir.TARGET: ir.SOURCE}
+        assembler.arrays = [(other.get(place, place), width) for place, width in assembler.arrays]
     return assembler.program(len(inputs) + 1, len(sinks)), assembler.constants
 
 
@@ -108,12 +112,12 @@ class _Assembler:
                 depth, columns = y.attrs
                 shape = x.width // depth, depth, columns
                 left, right = (self.matrix(arg, shape[0]) for arg in y.args)
-                operands_ = [
+                factors = [
                     (out, (0, columns, 1)),
                     (left, (depth, 1, 0)),
                     (right, (columns, 0, 1)),
                 ]
-                self.code.append(_Instruction(_Opcode.OUTER, 0, shape, operands_))
+                self.code.append(_Instruction(_Opcode.OUTER, 0, shape, factors, ir.is_sparse(x)))
 
     def view(self, y: Value) -> _View:
         if y not in self.views:
@@ -142,7 +146,11 @@ class _Assembler:
                 return self.product(y, y.args[2] if len(y.args) > 2 else None)
             case "add", _:
                 for a, b in (y.args, y.args[::-1]):
-                    if self.is_private(a, "product") and len(a.args) == 2:
+                    if (
+                        self.is_private(a, "product")
+                        and len(a.args) == 2
+                        and not ir.is_sparse(a.args[0])
+                    ):
                         return self.product(a, b)
                     if self.is_private(a, "mul"):
                         return self.map("muladd", y.width, [*a.args, b])
@@ -194,7 +202,8 @@ class _Assembler:
             (self.view(y.args[1]), (0, columns, 1)),
         ]
         operands += [(self.matrix(start, shape[0]), (columns, 0, 1))] if start else []
-        self.code.append(_Instruction(_Opcode.PRODUCT, 0, shape, operands))
+        is_sparse = start is None and ir.is_sparse(y.args[0])
+        self.code.append(_Instruction(_Opcode.PRODUCT, 0, shape, operands, is_sparse))
         return out
 
     def elementwise(self, opcode: int, out: _View, views: list[_View], function: int = 0) -> None:
@@ -212,7 +221,8 @@ class _Assembler:
     def copy(self, view: _View, out: _View) -> None:
         view, out = self.merged(view), self.merged(out)
         if (shape := _common_shape([view, out])) is None:
-            return self.copy(self.copied(view), out)
+            self.copy(self.copied(view), out)
+            return
         *leading, a, b, c = shape = [1, 1, 1, *shape][min(len(shape), 3) :]
         both = [self.shaped(x, shape) for x in (out, view)]
         for index in itertools.product(*map(range, leading)):
@@ -273,9 +283,10 @@ class _Assembler:
             tile = max(8, _NEAR_NUMBERS // columns // 8 * 8)
         arrays = [(place, width, starts.get(i, 0)) for i, (place, width) in enumerate(self.arrays)]
         words = []
-        for opcode, function, shape, operands in self.code:
+        for opcode, function, shape, operands, has_few_terms in self.code:
             fields = [n for x, strides in operands for n in (x.array, x.ids, x.offset, *strides)]
-            words.append([opcode, function, *shape, *fields, *[-1, -1, 0, 0, 0, 0] * 3][:29])
+            absent = [-1, -1, 0, 0, 0, 0] * (4 - len(operands))
+            words.append([opcode, function, *shape, *fields, *absent, int(has_few_terms)])
         return messages.Program(arrays, inputs, outputs, words, tile)
 
     def allocate(self) -> tuple[dict[int, int], int]:

@@ -27,7 +27,7 @@ class Call:
         is_traced: bool,
         edges: int | None = None,
     ) -> None:
-        """`listed` has the graph's edges, if they are at hand: targets first where `is_reversed`."""
+        """`listed` has the graph's edges, if they are at hand; targets first if `is_reversed`."""
         self.graph, self.is_reversed = graph, is_reversed
         self.device, self.is_traced = device, is_traced
         self.dtype = torch.float32
@@ -66,13 +66,21 @@ class Call:
 
     def guarded(self, x: Tensor, level: Level) -> Tensor:
         """`x`, in which a node with no edges has the row of one that has some."""
-        if (used := self._fact(self._used, level)) is None:
+        if not self._is_cheap_to_read():
+            used = self._fact(self._degrees, level) > 0
+            if same(used.shape[0], 0):
+                return x
+            return torch.where(used, x, x.detach().index_select(0, used.byte().argmax(0)))
+        if len(unused := self._fact(self._unused, level)) == 0:
             return x
-        return torch.where(used, x, x.detach().index_select(0, used.byte().argmax(0)))
+        ordinary = x.detach()[self._fact(self._busiest, level)]
+        return x.index_copy(0, unused, ordinary.expand(len(unused), -1))
 
     def cleared(self, x: Tensor, level: Level) -> Tensor:
-        used = self._fact(self._used, level)
-        return x if used is None else torch.where(used, x, 0)
+        if not self._is_cheap_to_read():
+            return torch.where(self._fact(self._degrees, level) > 0, x, 0)
+        unused = self._fact(self._unused, level)
+        return x.index_fill(0, unused, 0) if len(unused) else x
 
     def _degrees(self, level: Level) -> Tensor:
         end = self.end(level)
@@ -80,10 +88,12 @@ class Call:
             return torch.bincount(end, minlength=self.rows[level]).unsqueeze(1)
         return end.new_zeros(self.rows[level]).index_add(0, end, torch.ones_like(end)).unsqueeze(1)
 
-    def _used(self, level: Level) -> Tensor | None:
-        """Which nodes have an edge; None if all are known to."""
-        used: Tensor = self._fact(self._degrees, level) > 0
-        return None if same(used.shape[0], 0) or (self._is_cheap_to_read() and used.all()) else used
+    def _unused(self, level: Level) -> Tensor:
+        degrees: Tensor = self._fact(self._degrees, level)
+        return (degrees == 0).nonzero()[:, 0]
+
+    def _busiest(self, level: Level) -> int:
+        return int(self._fact(self._degrees, level).argmax())
 
     def _is_cheap_to_read(self) -> bool:
         return not self.is_traced and self.device.type == "cpu"

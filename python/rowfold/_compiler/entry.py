@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 
 from rowfold._compiler.passing import Edges, Passing
 from rowfold._compiler.recording import Recording
@@ -25,6 +26,6 @@ def run(steps: Callable[[Any], Any], edges: Edges) -> tuple[Any, Recording | Non
     return steps(passing), passing.recording
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def _undisturbed(steps: Callable[[Passing], Any], passing: Passing) -> Any:
     return steps(passing)

@@ -122,7 +122,9 @@ def _from_text(text: str) -> Sweep:
 
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     key, variant, text, tensors, (sources, targets, edges), dtype = inputs
-    graph = Graph._from_key(key, sources, targets, key.device)._as_variant(variant, sources, targets)
+    graph = Graph._from_key(key, sources, targets, key.device)._as_variant(
+        variant, sources, targets
+    )
     call = Call(graph, None, False, key.device, True, edges)
     call.dtype = dtype
     _save(ctx, _from_text(text), call, tensors, output)
@@ -137,7 +139,9 @@ _operator = register(
     "sweep(Tensor key, int variant, str text, Tensor[] inputs, SymInt[] sizes, ScalarType dtype) "
     "-> Tensor[]",
     lambda key, variant, text, *others: _from_text(text).run(key, variant, *others),
-    lambda key, variant, text, *others: _from_text(text).fake(*others, key.device),
+    lambda key, _, text, inputs, sizes, dtype: _from_text(text).fake(
+        inputs, sizes, dtype, key.device
+    ),
     _save_operator,
     _operator_backward,
 )

@@ -19,7 +19,7 @@ def call(
 ) -> Value:
     """Each value among `args` is given to `operator` as [rows, *dims]."""
     values = [arg for arg in args if isinstance(arg, Value)]
-    literals = [{} if isinstance(arg, Value) else arg for arg in args]
+    literals: list[Any] = [{} if isinstance(arg, Value) else arg for arg in args]
     name = operator.overloadpacket.__name__, operator._overloadname
     return ir.make("foreign", values, (json.dumps([name, literals, kwargs, dims]),), width)
 

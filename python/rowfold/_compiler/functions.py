@@ -1,4 +1,4 @@
-"""The table of elementwise operations. A new one is a line here, under the name of torch's operator.
+"""The table of elementwise operations. A new one is a line here, under torch's name for it.
 
 A primitive has torch's function and its derivatives. It runs in the tile interpreter if
 src/core/formulas/elementwise.h has its name, and otherwise in torch. The rest are formulas in
@@ -65,7 +65,7 @@ PRIMITIVES = {
     ),
     "gate": Primitive(
         lambda a, b: torch.relu(a) if a is b else torch.where(a <= 0, 0, b),
-        lambda g, y, a, b: [None, gate(y if a is b else a, g)],
+        lambda g, y, a, b: [None, gate(a, g)],
     ),
     "leak": Primitive(
         lambda a, b, c: torch.where(a > 0, b, b * c),
@@ -97,7 +97,26 @@ PRIMITIVES = {
         lambda a, b: b * (1 - a) * a,
         lambda g, y, a, b: [g * b * (1 - a * 2), apply("sigmoid_slope", a, g)],
     ),
-    "softplus": Primitive(partial(F.softplus, threshold=40), lambda g, y, a: [g * sigmoid(a)]),
+    "silu": Primitive(F.silu, lambda g, y, a: [apply("silu_slope", a, g)]),
+    "silu_slope": Primitive(
+        lambda a, b: b * a.sigmoid() * (1 + a * (-a).sigmoid()),
+        lambda g, y, a, b: [
+            apply("sigmoid_slope", sigmoid(a), g * b * (a * (1 - sigmoid(a) * 2) + 2)),
+            apply("silu_slope", a, g),
+        ],
+    ),
+    "softplus": Primitive(
+        lambda a, b: torch.where(a > b, a, F.softplus(a, threshold=40)),
+        lambda g, y, a, b: [apply("softplus_slope", a, b, g), None],
+    ),
+    "softplus_slope": Primitive(
+        lambda a, b, c: torch.where(a > b, c, c * a.sigmoid()),
+        lambda g, y, a, b, c: [
+            where(lt(b, a), 0, apply("sigmoid_slope", sigmoid(a), g * c)),
+            None,
+            apply("softplus_slope", a, b, g),
+        ],
+    ),
     "to_float16": _rounding(torch.float16),
     "to_bfloat16": _rounding(torch.bfloat16),
 }
@@ -110,7 +129,7 @@ def _number(x: Operand) -> float | None:
 def _power(a: Value, b: Operand) -> Value:
     match _number(b):
         case 1 | 2 | 3 | 4 as count:
-            return math.prod([a] * int(count - 1), start=a)  # type: ignore[call-overload,no-any-return]
+            return math.prod([a] * int(count - 1), start=a)
         case 0.5:
             return sqrt(a)
         case -0.5 | -1 | -2 as power:
@@ -133,10 +152,6 @@ def _gelu(a: Value, approximate: str = "none") -> Value:
     if approximate == "none":
         return a * 0.5 * (apply("erf", a * math.sqrt(0.5)) + 1)
     return a * sigmoid(a * (a * a * 0.044715 + 1) * math.sqrt(8 / math.pi))
-
-
-def _softplus(a: Value, beta: Operand = 1, threshold: Operand = 20) -> Value:
-    return where(lt(threshold, a * beta), a, softplus(a * beta) / beta)
 
 
 def _scaled(a: Operand, alpha: Operand) -> Value:
@@ -171,7 +186,6 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "elu": _elu,
     "celu": lambda a, alpha=1: _elu(a, alpha, 1, apply("div", 1, alpha)),
     "gelu": _gelu,
-    "silu": lambda a: a * sigmoid(a),
-    "softplus": _softplus,
-    "log_sigmoid": lambda a: -softplus(-a),
+    "softplus": lambda a, beta=1, threshold=20: softplus(a * beta, threshold) / beta,
+    "log_sigmoid": lambda a: -softplus(-a, math.inf),
 }

@@ -29,12 +29,18 @@ def gradients(grads: Mapping[Value, Value], winners: Mapping[Value, Value]) -> d
             add(finished, args[0], ir.make("scatter", [g, *args], (), g.width, args[0].level))
         else:
             if value.op == "product" and args[1].needs_grad:
-                outer = ir.make("outer", [args[0], g], value.attrs, args[1].width, UNIFORM)
-                add(finished, args[1], outer)
+                add(finished, args[1], _outer(args[0], g, *value.attrs))
             for arg, term in zip(args, _terms(value, g, winners), strict=False):
                 if term is not None and arg.needs_grad:
                     add(pending, arg, term)
     return finished | {x: _folded(g, x.level) for x, g in folded.items()}
+
+
+def _outer(x: Value, g: Value, depth: int, columns: int) -> Value:
+    if ir.is_sparse(g):  # The interpreter skips the zeros of the first factor.
+        turned = ir.make("outer", [g, x], (columns, depth), depth * columns, UNIFORM)
+        return ir.transpose(turned, columns, depth)
+    return ir.make("outer", [x, g], (depth, columns), depth * columns, UNIFORM)
 
 
 def _folded(g: Value, level: ir.Level) -> Value:

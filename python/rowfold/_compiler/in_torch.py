@@ -12,7 +12,7 @@ from rowfold._torch import dense
 
 
 def _axes(x: Tensor, *sizes: int) -> Tensor:
-    return x.unflatten(1, (-1, *sizes))
+    return torch.unflatten(x, 1, (-1, *sizes))
 
 
 def _expand(y: Value, x: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from rowfold._compiler import ir
 from rowfold._compiler.functions import eq, exp, log, lt, where
@@ -23,6 +22,9 @@ _INTEGERS = (torch.int32, torch.int64)
 # These keep an index what it is: one number for each edge, perhaps repeated.
 _RESHAPING = frozenset(("view", "reshape", "unsqueeze", "squeeze", "contiguous", "long", "clone"))
 _REPEATING = frozenset(("expand", "expand_as", "repeat"))
+_ASSIGNING = frozenset(
+    ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__")
+)
 _WHOLE = (None, ..., slice(None))
 
 
@@ -65,23 +67,25 @@ def of_edges(recording: Recording, x: Any, axis: int = 0) -> Any:
 def on_integers(recording: Recording, func: Any, args: Any, kwargs: Any) -> Any:
     name, first = getattr(func, "__name__", ""), record_of(args[0]) if args else None
     is_in_place = name.endswith("_") and not name.endswith("__")
-    if first and (
-        is_in_place
-        or name == "__setitem__"
-        or name[3:-2] in ("add", "sub", "mul")
-        and name[2] == "i"
-    ):
+    if first and (is_in_place or name in _ASSIGNING):
         raise UnsupportedError("changes an index in place")
-    if name == "unbind" and first and first.index == (EDGE, 1) and args[1:] in ((), (0,)) and not kwargs:
+    if (
+        name == "unbind"
+        and first
+        and first.index == (EDGE, 1)
+        and args[1:] in ((), (0,))
+        and not kwargs
+    ):
         return args[0][0], args[0][1]
     if name == "expand_as":
         name, func, args = "expand", Tensor.expand, (args[0], args[1].shape)
 
-    def real(x: Tensor) -> Tensor:
+    def real(x: Any) -> Any:
+        if type(x) in (list, tuple):
+            return type(x)(map(real, x))
         return recording.real(record) if (record := record_of(x)) else x
 
-    given = tree_map_only(Tensor, real, (args, kwargs))
-    out = func(*given[0], **given[1])
+    out = func(*map(real, args), **{key: real(value) for key, value in kwargs.items()})
     if not isinstance(out, Tensor) or out.is_floating_point() or (is_in_place and not first):
         return out
     end, axis = first.index if first and first.index else (None, 0)
@@ -196,9 +200,9 @@ def fold(recording: Recording, x: Tensor, dim: int, name: str, end: Level, rows:
     if name not in _FOLDS or (name in ("max", "min") and end is SOURCE):
         raise UnsupportedError(LACKING)
     # PyG takes the largest index for the last node, unless it is told their number.
-    if not same(rows, call.rows[end]):
-        if call.is_traced or rows > call.rows[end] or (call.end(end) >= rows).any():
-            raise UnsupportedError("has another number of nodes than the graph")
+    is_cut = not same(rows, call.rows[end])
+    if is_cut and (call.is_traced or rows > call.rows[end] or (call.end(end) >= rows).any()):
+        raise UnsupportedError("has another number of nodes than the graph")
     return _rows(recording, like.having(_FOLDS[name](like.value, end)), x.dtype, end, rows)
 
 

@@ -266,6 +266,12 @@ def rewrite(
     return tuple(new[root] for root in roots)
 
 
+def is_sparse(x: Value) -> bool:
+    """Whether `x` is 0 but at the winners of a maximum."""
+    factors = {"mul": x.args, "gate": x.args[1:], "leak": x.args[1:2]}.get(x.op, ())
+    return x.op == "won" or any(map(is_sparse, factors))
+
+
 def to_text(roots: Sequence[Value]) -> str:
     places = {value: place for place, value in enumerate(walk(roots))}
     rows = [(v.op, [places[arg] for arg in v.args], v.attrs, v.width, v.level) for v in places]

@@ -37,7 +37,7 @@ _CAUSES = {
 # These choose a dimension or a cheaper formula, and so are part of the program.
 _FIXED_NUMBERS = frozenset((*range(-4, 5), 0.5, -0.5, math.inf, -math.inf))
 _FILLS = {Tensor.new_zeros: 0, Tensor.new_ones: 1}
-_RESHAPES = {
+_RESHAPES: dict[Any, Callable[..., shaped.Shaped]] = {
     **dict.fromkeys((Tensor.view, Tensor.reshape, torch.reshape), shaped.reshape),
     **dict.fromkeys((Tensor.view_as, Tensor.reshape_as), shaped.reshape),
     **dict.fromkeys((Tensor.expand, Tensor.expand_as, torch.broadcast_to), shaped.expand),
@@ -78,7 +78,9 @@ class Lazy(Tensor):
         return func(*args, **kwargs)
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if all(x.record.real is not None for x in _flat(args) if type(x) is Lazy):
             return _for_real(func, args, kwargs or {})
         raise RestartError(f"{place_in_message()}: it calls code that is not Python's")
@@ -115,9 +117,9 @@ def _step_aside(func: Any, complaint: str, lazy: Sequence[Lazy]) -> None:
 
 
 def _record(recording: Recording, func: Any, args: Any, kwargs: Any, lazy: Sequence[Lazy]) -> Any:
-    if special := indexing.HANDLERS.get(func):
-        if (out := special(recording, func, *args, **kwargs)) is not NotImplemented:
-            return out
+    special = indexing.HANDLERS.get(func)
+    if special and (out := special(recording, func, *args, **kwargs)) is not NotImplemented:
+        return out
     if func in _FILLS and not kwargs.keys() - {"size"}:
         size = _sizes([*args[1:], *kwargs.values()])
         return _blank(recording, size, args[0].dtype, _FILLS[func])
@@ -176,7 +178,8 @@ def _batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    like = input.record.argument.shaped if type(input) is Lazy else None
+    argument = input.record.argument if type(input) is Lazy else None
+    like = argument.shaped if argument else None
     if like is None or input.record.level is not EDGE or len(like.dims) < 2 or like.axis == 1:
         raise UnsupportedError(LACKING)
     count = input.numel() // like.dims[1]
@@ -296,7 +299,7 @@ def _translation(
     recording: Recording, func: Any, args: Any, kwargs: Any, level: Level, rows: int
 ) -> tuple[Lowered, "_Reading"]:
     """Tries the readings that suit most calls first: they are free of sizes and numbers."""
-    device, complaints = recording.call.device, {}
+    device, complaints = recording.call.device, list[str]()
     setting = device, autocast_dtype(device.type), recording.streams
     for finds_rows, frees_numbers in itertools.product((True, False), repeat=2):
         reading = _Reading(recording, level, rows, finds_rows)
@@ -305,12 +308,12 @@ def _translation(
         lowered = lower(func, described, tuple(kwargs), setting)
         if isinstance(lowered, Lowered):
             return lowered, reading
-        complaints[lowered] = None
+        complaints.append(lowered)
     raise UnsupportedError(next((text for text in complaints if text != LACKING), LACKING))
 
 
 class _Reading:
-    """Describes a call's arguments. With `finds_rows`, a size that equals `rows` means the edges."""
+    """Describes a call's arguments. With `finds_rows`, a size of `rows` means the edges."""
 
     def __init__(self, recording: Recording, level: Level, rows: int, finds_rows: bool) -> None:
         self.recording, self.level, self.rows, self.finds_rows = recording, level, rows, finds_rows

@@ -1,8 +1,8 @@
 """Message passing under `torch.compile`.
 
 Torch reads the user's Python itself, on ordinary tensors, and guards what that depends on. The
-functions here stay in its graph as marks. When the graph is traced further, the first of them starts
-a recording, the others give lazy tensors, and the graph's own operations then build the program.
+functions here stay in its graph as marks. When the graph is traced further, the first one starts a
+recording, the others give lazy tensors, and the graph's own operations then build the program.
 """
 
 from collections.abc import Callable
@@ -52,7 +52,7 @@ class Marking:
 
 
 def _mark(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    torch.compiler.allow_in_graph(function)  # type: ignore[no-untyped-call]
+    torch.compiler.allow_in_graph(function)
     return function
 
 

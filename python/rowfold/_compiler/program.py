@@ -12,16 +12,19 @@ from rowfold._compiler import execution, ir, rewrites
 from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.schedule import NARROW, Schedule
+from rowfold._compiler.shaped import holds
 from rowfold._torch import dense
 
 # Their results are new tensors that no backward pass has saved, which a caller may thus change.
 _FRESH = ir.SINKS | {"aggregate", "add", "sub", "mul", "div", "product", "count"}
+_SMALL_GRAPH = 50_000  # Edges.
 
 
 class Program:
     def __init__(self, roots: tuple[Value, ...], ends: tuple[Level, ...], on_cpu: bool) -> None:
         roots = rewrites.optimized(roots, ends, on_cpu)
         self.schedule = Schedule(roots)
+        self.work = list(self.schedule.work().items())
         values, uses = ir.walk(roots), ir.uses(roots)
         self.mixes_edges = any(y.op in ("total", "squares") for y in values)
         sources = [y.args[0] if y.op == "clear" else y for y in roots]
@@ -43,7 +46,7 @@ class Program:
             if not isinstance(item, tuple):
                 inputs.append(call.number(item))
                 continue
-            x = _as_rows(*item[:3], value, call)
+            x = _as_rows(item[0], item[1], item[2], value, call)
             inputs.append(
                 dense.private(x) if is_copied and not isinstance(item[0], torch.nn.Parameter) else x
             )
@@ -74,7 +77,13 @@ class Program:
 
 
 _UNNAMED = ("input", "gather", "expand", "cut", "detach", "guard", "clear", "winner", "count")
-_NAMES = {"product": "linear", "gate": "relu", "leak": "leaky_relu", "fold": "sum over neighbours", "extremum": "max over neighbours"}
+_NAMES = {
+    "product": "linear",
+    "gate": "relu",
+    "leak": "leaky_relu",
+    "fold": "sum over neighbours",
+    "extremum": "max over neighbours",
+}
 
 
 def _named(ops: Counter[str]) -> str:
@@ -104,3 +113,16 @@ def _as_rows(x: Tensor, axis: int | None, is_ids: bool, value: Value, call: Call
 
 
 compiled = functools.lru_cache(maxsize=1024)(Program)
+
+
+def choose(roots: tuple[Value, ...], call: Call) -> Program:
+    """On a small graph, the steps at the nodes may cost more than they save."""
+    rows, on_cpu = call.rows, call.device.type == "cpu"
+    ends = tuple([end for end in (SOURCE, TARGET) if not holds(rows[end] > rows[EDGE])])
+    best = compiled(roots, ends, on_cpu)
+    if call.is_traced or not on_cpu or rows[EDGE] > _SMALL_GRAPH:
+        return best
+    return min(
+        (best, compiled(roots, (), on_cpu)),
+        key=lambda program: sum([cost * rows[level] for level, cost in program.work]),
+    )

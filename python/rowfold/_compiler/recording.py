@@ -18,7 +18,7 @@ from rowfold._compiler import ir, program
 from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.lowering import Argument
-from rowfold._compiler.shaped import Shaped, holds, same
+from rowfold._compiler.shaped import Shaped, same
 
 _LIBRARIES = (
     os.path.dirname(torch.__file__) + os.sep,
@@ -146,9 +146,7 @@ class Recording:
             ir.store(x.shaped.value) if record.level is EDGE else x.shaped.value
             for x, record in zip(arguments, records, strict=True)
         ]
-        edges = call.rows[EDGE]
-        ends = tuple([end for end in (SOURCE, TARGET) if not holds(call.rows[end] > edges)])
-        chosen = program.compiled(tuple(roots), ends, call.device.type == "cpu")
+        chosen = program.choose(tuple(roots), call)
         for value in chosen.schedule.inputs:
             item = self._given[value.attrs[0]]
             if isinstance(item, tuple) and item[3] is not None and item[0]._version != item[3]:

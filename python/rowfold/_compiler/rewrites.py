@@ -88,11 +88,13 @@ def _times(a: Value | None, b: Value | None) -> Value | None:
 
 def _sink(ends: Collection[Level], uses: Counter[Value], y: Value) -> Value:
     """Sums first, and then applies what is linear and the same for all of a node's edges."""
+    if y.op == "extremum" and TARGET in ends and uses[y.args[0]] <= 1:
+        return _past_extremum(y)
     if y.op != "fold":
         return y
     if (number := ir.number_in(y.args[0])) is not None:
         return ir.widened(ir.count(y.level) * number, y.width)
-    if y.level not in ends:
+    if y.level not in ends or uses[y.args[0]] > 1:  # Then the edges compute it anyway.
         return y
     level, shared = y.level, (UNIFORM, y.level)
 
@@ -136,6 +138,18 @@ def _sink(ends: Collection[Level], uses: Counter[Value], y: Value) -> Value:
     result = summed(y.args[0], None)
     # A node with no edges gets 0, even if what multiplies that is infinite.
     return result if result.op == "fold" else ir.make("clear", [result], (), y.width)
+
+
+def _past_extremum(y: Value) -> Value:
+    """A ReLU and a term of the target keep the order of the edges, and so may wait."""
+    x = y.args[0]
+    if x.op == "gate" and x.args[0] is x.args[1] and x.home is EDGE:
+        best = _past_extremum(y.on(x.args[0]))
+        return x.on(best, best)
+    for varying, fixed in (x.args, x.args[::-1]) if x.op == "add" and x.home is EDGE else ():
+        if fixed.home is TARGET:
+            return ir.make("clear", [y.on(varying) + _at_nodes(fixed)], (), y.width)
+    return y
 
 
 def _at_nodes(x: Value) -> Value:

@@ -187,7 +187,8 @@ def _cross(a: Shaped, b: Shaped, *, dim: int = -1) -> Shaped:
     def turned(x: Shaped, by: int) -> Value:
         return shaped.cat([_slice(x, dim, by), _slice(x, dim, 0, by)], dim).value
 
-    a, b = shaped.broadcast(a, b)
+    operands: list[Shaped] = shaped.broadcast(a, b)
+    a, b = operands
     return a.having(turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1))
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rowfold._compiler import ir, slabs
-from rowfold._compiler.ir import EDGE, SINKS, UNIFORM, Value
+from rowfold._compiler import costs, ir, slabs
+from rowfold._compiler.ir import EDGE, SINKS, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.sweep import Sweep, sweep_of
 
 # A value this narrow is written out for the later sweeps, if it comes from far wider ones.
@@ -40,6 +40,20 @@ class Schedule:
         for value, step in last.items():
             step.dead.extend([value] * (value not in roots))
 
+    def work(self) -> Counter[Level]:
+        """The cost of each row of each level."""
+        work = Counter[Level]()
+        for sweep, _, (y, *_), _ in self.steps:
+            if sweep is not None:
+                inner = [x for x in ir.walk(sweep.sinks) if x.level is EDGE or x.op in SINKS]
+                work.update({UNIFORM: costs.SWEEP, EDGE: sum(map(costs.of, inner))})
+            elif y.op == "aggregate":
+                work.update({UNIFORM: 2 * costs.STEP, EDGE: y.width})
+            else:
+                work.update({UNIFORM: costs.STEP})
+                work.update({y.level: costs.of(y)})
+        return work
+
     def numbers_per_edge(self) -> int:
         return sum(slabs.numbers_per_edge(sweep.sinks) for sweep in self.sweeps)
 
@@ -57,6 +71,10 @@ class Schedule:
         sinks = self._groups[stage] + [ir.store(x) for x, at in self._stored.items() if at == stage]
         sinks = list(dict.fromkeys(sinks + [ir.winner(y) for y in sinks if y.op == "extremum"]))
         earlier = [x for x, at in self._stored.items() if at < stage]
+        for part in _by_direction(sinks):
+            self._add_part(part, earlier)
+
+    def _add_part(self, sinks: list[Value], earlier: list[Value]) -> None:
 
         def is_outside(x: Value) -> bool:
             if x.level is UNIFORM and x.op in ("constant", "expand"):
@@ -101,3 +119,19 @@ class Schedule:
 
         chosen = [x for stage in cones for x in cone(args_at(stage), pays) if pays(x)]
         return {x: next(stage for stage in cones if x in cones[stage]) for x in chosen}
+
+
+def _by_direction(sinks: list[Value]) -> list[list[Value]]:
+    """Sums into sources get a sweep of their own, unless it would repeat too much work."""
+    by_source = [y for y in sinks if y.op == "fold" and y.level is SOURCE]
+    others = [y for y in sinks if y not in by_source]
+    if not by_source or all(y.level is not TARGET for y in others):
+        return [sinks]
+    first, second = (
+        ir.walk([arg for y in part for arg in y.args], lambda x: x.level is not EDGE)
+        for part in (by_source, others)
+    )
+    repeated = sum(costs.of(x) for x in {*first} & {*second} if x.level is EDGE)
+    return (
+        [others, by_source] if repeated < costs.SLAB * sum(y.width for y in by_source) else [sinks]
+    )

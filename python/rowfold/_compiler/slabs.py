@@ -8,6 +8,7 @@ from torch import Tensor
 from rowfold._compiler import ir
 from rowfold._compiler.in_torch import OPERATIONS
 from rowfold._compiler.ir import EDGE, SOURCE, Value
+from rowfold._native import runtime
 
 # How many numbers a slab's values have in all.
 _NUMBERS = {True: 1 << 22, False: 1 << 27}  # By whether they are on the CPU.
@@ -59,7 +60,7 @@ class _Slab:
     def compute(self, y: Value, *args: Tensor) -> Tensor:
         match y.op:
             case "input":
-                x = self.inputs[y.attrs[0]]
+                x = self.inputs[int(y.attrs[0])]
                 x = x.narrow(0, self.first, self.count) if y.level is EDGE else x
                 return x.to(self.dtype) if x.is_floating_point() else x
             case "constant":
@@ -80,9 +81,9 @@ class _Slab:
             case "store":
                 out.narrow(0, self.first, self.count).copy_(x)
             case "fold":
-                out.index_add_(0, self.end(y.level), x)
+                _add_rows(out, self.end(y.level), x)
             case "scatter":
-                out.index_add_(0, others[1][:, 0], x)
+                _add_rows(out, others[1][:, 0], x)
             case "total" | "squares":
                 out += (x.double().square() if y.op == "squares" else x).sum(0, dtype=out.dtype)
             case "outer":
@@ -102,6 +103,13 @@ class _Slab:
         wins = (first < stop) & (beats | (winners == -1))
         out.copy_(torch.where(wins, best, out))
         winners.copy_(torch.where(wins, first, winners))
+
+
+def _add_rows(out: Tensor, index: Tensor, x: Tensor) -> None:
+    if out.is_cpu or not runtime.is_deterministic():
+        out.index_add_(0, index, x)
+    else:  # It sorts the index, where the other uses atomics.
+        out.index_put_((index,), x, accumulate=True)
 
 
 def _draws(seed: Tensor, edges: Tensor, width: int) -> Tensor:

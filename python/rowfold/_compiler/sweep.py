@@ -10,6 +10,7 @@ from torch import Tensor
 from rowfold._compiler import assembly, ir, slabs
 from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TABLE, TARGET, UNIFORM, Level, Value
+from rowfold._native.keys import REVERSED
 from rowfold._native.plans import copy_edges
 from rowfold._native.torch_arrays import TORCH, without_autocast
 from rowfold._native.torch_plans import plan_of
@@ -21,11 +22,14 @@ class Sweep:
         inputs = [value for value in ir.walk(sinks) if value.op == "input"]
         self.inputs = sorted(inputs, key=lambda value: value.attrs[0])
         self.is_native = assembly.can_assemble(sinks)
+        levels = {y.level for y in sinks}
+        # It then goes over the transposed plan, whose tasks own the sources.
+        self._is_by_source = SOURCE in levels and TARGET not in levels
         self._constants: dict[torch.dtype, Tensor] = {}
 
     @functools.cached_property
     def _assembled(self) -> Any:
-        return assembly.assemble(self.sinks, self.inputs)
+        return assembly.assemble(self.sinks, self.inputs, self._is_by_source)
 
     def unfused(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs from torch's own operators, for its compiler to fuse and differentiate."""
@@ -44,6 +48,8 @@ class Sweep:
             with without_autocast(edge_index):
                 slabs.run(self.sinks, edge_index, inputs, outputs, dtype)
             return outputs
+        if self._is_by_source:
+            plan = plan_of(key, variant ^ REVERSED)[1]
         program, constants = self._assembled
         if dtype not in self._constants:
             self._constants[dtype] = torch.tensor([constants], dtype=dtype, device="cpu")

@@ -34,7 +34,7 @@ def restore(module: torch.nn.Module) -> None:
             set_class(module, STOCK[class_of(module)])
 
 
-def describe(layer: Any) -> list[str]:
+def describe(layer: torch.nn.Module) -> list[str]:
     return []  # DGL's layers run on the tuned kernels alone.
 
 

@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from rowfold._compiler import entry
+from rowfold._compiler.ir import SOURCE, TARGET
+from rowfold._compiler.passing import Edges
 from rowfold._torch.library import accumulator_dtype
 from rowfold.dgl._errors import error
 from rowfold.dgl._operands import aligned, by_node, check_rows, expanded, weighted
@@ -20,6 +23,7 @@ from rowfold.dgl._structure import Structure, structure_of
 from rowfold.graph import Graph
 from rowfold.ops import attention
 from rowfold.ops.aggregation import aggregate, edge_dot
+from rowfold.ops.messages import propagate
 
 __all__ = ["copy_e", "copy_u", "copy_v", "edge_softmax", "gsddmm", "gspmm"]
 
@@ -29,14 +33,14 @@ _ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul")} 
 _COPIES = ("copy_lhs", "copy_rhs")
 _REDUCTIONS = ("sum", "mean", "min", "max")
 _TARGETS = ("u", "v", "e")
+_ENDS = {"u": SOURCE, "v": TARGET}
 
 
 def gspmm(g: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Tensor:
     """For each target, reduce `op(lhs_data[source], rhs_data[edge])` over its edges.
 
     As in DGL, a target with no edges gets infinity for "min", and its negative for "max", unless
-    the graph has no edges at all. Only "add" and "sub" with "min" or "max" store a message for each
-    edge.
+    the graph has no edges at all. No message is stored.
     """
     _check_choice("op", op, (*_ARITHMETIC, *_COPIES))
     _check_choice("reduce_op", reduce_op, _REDUCTIONS)
@@ -62,7 +66,7 @@ def _reduce(structure: Structure, op: str, reduce: str, x: Any, y: Any) -> Any:
         return aggregate(of_edges, y, reduce)
     x, y, _ = aligned(x, y)
     if reduce in ("min", "max"):
-        return aggregate(of_edges, _ARITHMETIC[op](_on_edges(structure, x, "u"), y), reduce)
+        return propagate(structure.graph, lambda x_j, y: _ARITHMETIC[op](x_j, y), reduce, x=x, y=y)
     # In a half type, each of the two sums could overflow or cancel where their messages do not.
     dtype, wide = x.dtype, accumulator_dtype(x)
     sums = aggregate(structure.graph, x.to(wide), reduce), aggregate(of_edges, y.to(wide), reduce)
@@ -95,9 +99,24 @@ def gsddmm(
         x, y = (x, y) if lhs_target == "u" else (y, x)
         dots: Tensor = edge_dot(structure.graph, expanded(x, shape), expanded(y, shape))
         return dots.unsqueeze(-1)
-    x, y = _on_edges(structure, x, lhs_target), _on_edges(structure, y, rhs_target)
-    out: Tensor = _ARITHMETIC["mul" if op == "dot" else op](x, y)
-    return out.sum(-1, keepdim=True) if sums else out
+
+    def combine(x: Tensor, y: Tensor) -> Tensor:
+        out: Tensor = _ARITHMETIC["mul" if op == "dot" else op](x, y)
+        return out.sum(-1, keepdim=True) if sums else out
+
+    if not x.is_cpu:  # There the compiler would only save memory, and the result takes that anyway.
+        return combine(_on_edges(structure, x, lhs_target), _on_edges(structure, y, rhs_target))
+
+    def steps(passing: Any) -> Any:
+        def lazy(rows: Tensor, target: str) -> Any:
+            return (
+                passing.of_edges(rows) if target == "e" else passing.gather(rows, 0, _ENDS[target])
+            )
+
+        return passing.finish(combine(lazy(x, lhs_target), lazy(y, rhs_target)))
+
+    result: Tensor = entry.run(steps, Edges(structure.graph, None, False, x.device))[0]
+    return result
 
 
 def _on_edges(structure: Structure, x: Tensor, target: str) -> Tensor:

@@ -50,7 +50,7 @@ def description_of(layer: Any) -> list[str]:
 
 
 class Round:
-    """One call of the entry `name`. `is_generated` says whether PyG would run its generated code."""
+    """One call of the entry `name`. With `is_generated`, PyG would run its generated code."""
 
     def __init__(
         self, layer: Any, name: str, edge_index: Any, kwargs: dict[str, Any], is_generated: bool
@@ -151,7 +151,7 @@ class Round:
         """Plans the graph, with the sizes that PyG would find."""
         layer, edge_index = self.layer, self.edge_index
         if isinstance(edge_index, Graph):
-            self.sizes = [edge_index.num_src, edge_index.num_dst]
+            self.sizes: list[int | None] = [edge_index.num_src, edge_index.num_dst]
         elif self.partition:
             self.sizes = list(size or (None, None))
         else:

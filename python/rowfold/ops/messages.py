@@ -33,8 +33,8 @@ def propagate(
             `arguments["x"]` at each edge's source and target; `x` may be a pair, of the sources'
             and the targets' features. `index` gets the edges' targets, and `size_i` their number.
             Other arguments are passed as they are.
-        reduce: "sum", "mean", "min" or "max". A target with no edges gets 0. None gives the messages
-            themselves, in the order of the graph's edges.
+        reduce: "sum", "mean", "min" or "max". A target with no edges gets 0. None gives the
+            messages themselves, in the order of the graph's edges.
     """
     check_graph(g)
     if reduce not in _REDUCTIONS:

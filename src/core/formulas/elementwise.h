@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "core/formulas/formula.h"
+
 // clang-format off
 #define ROWFOLD_FUNCTIONS(X)                                        \
   X(copy,           1, a)                                           \
@@ -37,10 +39,19 @@
   X(tanh,           1, tanh(a))                                     \
   X(sigmoid,        1, one / (one + exp(-a)))                       \
   X(sigmoid_slope,  2, b * (one - a) * a)                           \
-  X(softplus,       1, (a < zero ? zero : a) + log1p(exp(a < zero ? a : -a)))
+  X(silu,           1, a / (one + exp(-a)))                         \
+  X(silu_slope,     2, b * message::silu_slope(a, one / (one + exp(-a))))    \
+  X(softplus,       2, a > b ? a : (a < zero ? zero : a) + log1p_of_fraction(exp(a < zero ? a : -a))) \
+  X(softplus_slope, 3, a > b ? c : c / (one + exp(-a)))
 // clang-format on
 
 namespace rowfold::message {
+
+/// At x, whose sigmoid is s.
+template <class V>
+ROWFOLD_HOST_FORMULA V silu_slope(V x, V s) {
+  return s * (1 + x * (1 - s));
+}
 
 enum class Function : uint8_t {
 #define ROWFOLD_ENUMERATOR(name, arity, formula) name,

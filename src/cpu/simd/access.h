@@ -229,6 +229,16 @@ ROWFOLD_INLINE void prefetch(const void* address) {
   asm volatile("");
 }
 
+/// Takes the line from whichever core has it, which a store would otherwise wait for.
+ROWFOLD_INLINE void prefetch_to_write(const void* address) {
+#if defined(__AVX2__)
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+  asm volatile("");
+#endif
+}
+
 /// Only as far as the L2 cache, which can have many more misses pending. For requests that come in
 /// bursts, or long before their use: attention's backward pass runs some 1.5 times faster for it.
 ROWFOLD_INLINE void prefetch_to_l2(const void* address) {

@@ -10,7 +10,7 @@ using Floats = Vec<float>;
 
 #define ROWFOLD_BY_LANE(name, ...)                                                                 \
   template <class V>                                                                               \
-  [[gnu::noinline]] V name(V a, [[maybe_unused]] V b = V()) {                                       \
+  [[gnu::noinline]] V name(V a, [[maybe_unused]] V b = V()) {                                      \
     for (int i = 0; i < kLanesOf<V>; ++i) {                                                        \
       a[i] =                                                                                       \
           sizeof(Lane<V>) == 4 ? __builtin_##name##f(__VA_ARGS__) : __builtin_##name(__VA_ARGS__); \
@@ -72,6 +72,17 @@ ROWFOLD_INLINE Floats log(Floats x) {
 ROWFOLD_INLINE Floats log1p(Floats x) {
   const Floats u = x + 1;
   return (u == 1) | (u == kInfinity<float>) ? x : log(u) * (x / (u - 1));
+}
+
+/// For x from 0 to 1, where it takes less work.
+template <class V>
+ROWFOLD_INLINE V log1p_of_fraction(V x) {
+  if constexpr (std::is_same_v<V, Floats>) {
+    const Floats s = x / (x + 2);
+    return s * polynomial(s * s, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13);
+  } else {
+    return log1p(x);
+  }
 }
 
 ROWFOLD_INLINE Floats tanh(Floats x) {

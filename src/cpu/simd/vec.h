@@ -189,6 +189,30 @@ ROWFOLD_INLINE bool any(M mask) {
 #endif
 }
 
+/// From as many floats or doubles as a vector of doubles has. GCC would convert them in halves.
+template <class V>
+ROWFOLD_INLINE Vec<double> as_doubles(V v) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Lane<V>) == 4) return _mm512_cvtps_pd(v);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(Lane<V>) == 4) return _mm256_cvtps_pd(v);
+#endif
+  return __builtin_convertvector(v, Vec<double>);
+}
+
+/// A bit for each lane of a comparison, the first lane's lowest.
+template <class M>
+ROWFOLD_INLINE uint32_t lane_bits(M mask) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Lane<M>) == 4) return _mm512_movepi32_mask(bit_cast<__m512i>(mask));
+#elif defined(__AVX2__)
+  if constexpr (sizeof(Lane<M>) == 4) return _mm256_movemask_ps(bit_cast<__m256>(mask));
+#endif
+  uint32_t bits = 0;
+  for (int i = 0; i < kLanesOf<M>; ++i) bits |= static_cast<uint32_t>(mask[i] & 1) << i;
+  return bits;
+}
+
 /// The lane numbers 0, 1, 2, ...
 template <class T>
 ROWFOLD_INLINE Mask<T> lane_ids() {

@@ -5,23 +5,21 @@ import shlex
 import sys
 from dataclasses import replace
 
+import figures
+import layer_memory
+import pyg_baselines
 import pytest
+import scaling
+import synthetic
 import torch
+from page import sections, tables
+from page.sections import Section
 
 import rowfold
-from helpers import ROOT
 from rowfold.cli import main
 from rowfold.cli.bench.check import MismatchError
 from rowfold.cli.bench.settings import Settings
 from rowfold.io import GraphData
-
-import figures
-import layer_memory
-import pyg_baselines
-import scaling
-import synthetic
-from page import sections, tables
-from page.sections import Section
 
 MACHINE = {"threads": 2, "processor": "X", "memory_bytes": 2**30, "backend": "b", "versions": {}}
 

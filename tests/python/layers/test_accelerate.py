@@ -7,7 +7,6 @@ import warnings
 
 import pytest
 import torch
-import torch.nn.functional as F
 import torch_geometric
 import torch_geometric.nn as pyg
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
@@ -155,11 +154,7 @@ def test_the_report_names_each_path_and_reason(capsys):
     ]
     assert re.fullmatch(r"quantile.py, line \d+: sort mixes edges", model["odd"].fallback_reason)
     rf.report(model, details=True)
-    assert capsys.readouterr().out.splitlines()[3:6] == [
-        "    once for each source: linear",
-        "    once for each target: linear",
-        "    fused over the edges: add, max over neighbours",
-    ]
+    assert "    fused over the edges: sub, cat, linear, max" in capsys.readouterr().out
 
 
 def test_nothing_to_change_warns():

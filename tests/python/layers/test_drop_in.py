@@ -1,9 +1,7 @@
 """What a drop-in owes beyond equal numbers on ordinary input, each kind checked against PyG."""
 
 import copy
-import importlib
 import itertools
-import sys
 from functools import partial
 
 import pytest
@@ -174,7 +172,9 @@ class TestNothingStale:
         else:
             monkeypatch.setattr(pyg.SAGEConv, step, lambda *a, **k: 2 * original(*a, **k))
         assert_near(ours(X, EDGES), stock(X, EDGES))
-        assert ours.fallback_reason == ("propagate() is overridden" if step == "propagate" else None)
+        assert ours.fallback_reason == (
+            "propagate() is overridden" if step == "propagate" else None
+        )
         assert not torch.allclose(before, stock(X, EDGES))
 
     def test_a_cached_layer_follows_its_other_options(self):

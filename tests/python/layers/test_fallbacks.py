@@ -1,4 +1,4 @@
-"""What a layer's own kernels do not cover goes to the compiler, or else runs as stock and says why."""
+"""What a layer's own kernels do not cover is compiled, or else runs as stock and says why."""
 
 import itertools
 

@@ -3,14 +3,14 @@
 import copy
 import pickle
 
+import published_layers
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from published_layers import mlp
 from torch import nn
 
 import rowfold as rf
-import published_layers
-from published_layers import mlp
 from helpers import assert_close, compiled, raises, randn, saved_sizes, with_gradients
 from message_checks import (
     ATTR,
@@ -172,7 +172,11 @@ def test_propagate(reduce, compiles):
 
     def theirs(x, e):
         out = message(x[EDGES[0]], e, 0.3)
-        return pyg.aggr.Aggregation().reduce(out, EDGES[1], None, NODES + 1, 0, reduce) if reduce else out
+        return (
+            pyg.aggr.Aggregation().reduce(out, EDGES[1], None, NODES + 1, 0, reduce)
+            if reduce
+            else out
+        )
 
     actual = with_gradients(compiled(ours) if compiles else ours, X, ATTR)
     assert_near(actual, with_gradients(theirs, X, ATTR))

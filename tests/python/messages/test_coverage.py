@@ -2,17 +2,17 @@
 
 import copy
 
+import published_layers
 import pytest
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
+from published_layers import mlp
 from torch import nn
 from torch_geometric.utils import scatter, softmax
 
 import pyg_zoo
 import rowfold as rf
-import published_layers
-from published_layers import mlp
 from helpers import randn, with_gradients
 from message_checks import (
     ATTR,
@@ -70,7 +70,9 @@ def test_their_other_options(name, backend):
 def test_published_layers(cls, width):
     third = published_layers.third_argument(cls, NODES, EDGE_COUNT, width)
     third = third.double() if third.is_floating_point() else third
-    calls = assert_fused(*pair_of(cls(width).double()), randn(NODES, width, dtype=F64), EDGES, third)
+    calls = assert_fused(
+        *pair_of(cls(width).double()), randn(NODES, width, dtype=F64), EDGES, third
+    )
     assert calls.count("sweep") == 1
 
 
@@ -107,9 +109,9 @@ def _into_zeros(self, x_j, e, index, size_i):
     return sums[index] * e
 
 
-def _with_ends(self, e, edge_index):
+def _with_ends(self, x_j, e, edge_index):
     row, col = edge_index
-    return self.table[row] * self.table[col] + e * (row < col).unsqueeze(1)
+    return x_j * self.table[row] * self.table[col] + e * (row < col).unsqueeze(1)
 
 
 MESSAGES = {
@@ -118,8 +120,12 @@ MESSAGES = {
     "the edge list": _with_ends,
     "softmax of unknown size": lambda self, x_j, e, index: softmax(e, index) * x_j,
     "centred over edges": lambda self, x_j, e: (x_j * e - e.mean(0)) / e.std(),
-    "normalized": lambda self, x_i, x_j: F.normalize(x_i + x_j) * F.cosine_similarity(x_i, x_j)[:, None],
-    "einsum": lambda self, x_i, x_j: torch.einsum("ehd,ehd->eh", x_i.view(-1, 2, 5), x_j.view(-1, 2, 5)),
+    "normalized": lambda self, x_i, x_j: (
+        F.normalize(x_i + x_j) * F.cosine_similarity(x_i, x_j)[:, None]
+    ),
+    "einsum": lambda self, x_i, x_j: torch.einsum(
+        "ehd,ehd->eh", x_i.view(-1, 2, 5), x_j.view(-1, 2, 5)
+    ),
     "glu and chunks": lambda self, x_j, e: F.glu(x_j + e) * e.chunk(2, -1)[1],
     "largest channel": lambda self, x_j, e: (x_j + e).max(dim=1, keepdim=True).values * e,
     "in place": lambda self, x_i, x_j: (x_j.mul_(2) + x_i).view(-1, 2, 5).relu_(),
@@ -166,7 +172,9 @@ def test_what_the_interpreter_lacks_runs_on_slabs(function, capsys):
 
 
 def test_features_with_a_batch_before_the_nodes():
-    stock = layer_with(lambda self, x_i, x_j: self.mlp(torch.cat([x_i, x_j], -1)), mlp=mlp(20, 9, 4))
+    stock = layer_with(
+        lambda self, x_i, x_j: self.mlp(torch.cat([x_i, x_j], -1)), mlp=mlp(20, 9, 4)
+    )
     stock.node_dim = -2
     assert_fused(*pair_of(stock), torch.stack([X, X.sin(), X.cos()]), EDGES)
 

@@ -3,11 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from published_layers import mlp
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import rowfold as rf
-from published_layers import mlp
 from helpers import assert_equal, raises, randn, with_gradients
 from message_checks import (
     ATTR,
@@ -195,7 +195,9 @@ def test_an_error_in_a_message_is_torchs_own():
     ours, _ = pair_of(layer_with(lambda self, x_j: F.dropout(x_j, 1.5)))
     with raises(ValueError, "dropout probability"):
         ours(X, EDGES)
-    ours, _ = pair_of(layer_with(lambda self, x_j, e: x_j * self.table(e), table=nn.Embedding(3, 1)))
+    ours, _ = pair_of(
+        layer_with(lambda self, x_j, e: x_j * self.table(e), table=nn.Embedding(3, 1))
+    )
     with raises(IndexError, "has the index 3, but the table has 3 rows"):
         ours(X, EDGES, EDGES[0] % 4)
 
@@ -257,7 +259,9 @@ def test_noise_is_normal():
 
 
 def test_batch_statistics_far_from_zero_keep_their_digits():
-    ours, stock = pair_of(layer_with(lambda self, x_j, e: self.norm(e) + 0 * x_j, norm=nn.BatchNorm1d(WIDTH)))
+    ours, stock = pair_of(
+        layer_with(lambda self, x_j, e: self.norm(e) + 0 * x_j, norm=nn.BatchNorm1d(WIDTH))
+    )
     e = ATTR.float() + 3000
     expected = stock(X, EDGES, e.double()).float()
     torch.testing.assert_close(ours.float()(X.float(), EDGES, e), expected, rtol=0, atol=0.01)
