@@ -11,7 +11,9 @@ from rowfold._compiler.passing import Edges, Passing
 from rowfold._compiler.recording import Recording
 
 
-def run(steps: Callable[[Any], Any], edges: Edges) -> tuple[Any, Recording | None]:
+def run(
+    steps: Callable[[Any], Any], edges: Edges, on_giving_up: Callable[[str], None] | None = None
+) -> tuple[Any, Recording | None]:
     """`steps(passing)`, and its recording unless `torch.compile` is reading the code.
 
     It raises RestartError if the steps have to be run again, on ordinary tensors.
@@ -21,6 +23,7 @@ def run(steps: Callable[[Any], Any], edges: Edges) -> tuple[Any, Recording | Non
 
         return steps(Marking(edges)), None
     passing = Passing(edges)
+    passing.recording.on_giving_up = on_giving_up
     if "torch._dynamo" in sys.modules:  # It must not compile a message that has lazy arguments.
         return _undisturbed(steps, passing), passing.recording
     return steps(passing), passing.recording

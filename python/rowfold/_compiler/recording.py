@@ -56,6 +56,7 @@ class Recording:
     def __init__(self, call: Call, kind: Any) -> None:
         self.call, self._kind = call, kind
         self.reason: str | None = None  # Why the rest of the message ran as stock.
+        self.on_giving_up: Callable[[str], None] | None = None  # It may raise, given the reason.
         self.programs: list[program.Program] = []
         self.streams = 0
         self.effects: list[Callable[[], None]] = []  # They run once their tensors are real.
@@ -100,6 +101,8 @@ class Recording:
 
     def give_up(self, cause: str) -> None:
         self.reason = self.reason or f"{place_in_message()}: {cause}"
+        if self.on_giving_up:
+            self.on_giving_up(self.reason)
         self.finish()
 
     def finish(self) -> None:

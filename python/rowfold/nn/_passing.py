@@ -112,7 +112,9 @@ class Round:
         return history.restarts.get(self._makeup()) if history.restarts else None
 
     def run(self, size: Size, stock: Callable[[], Any]) -> Any:
-        layer = self.layer
+        if self.partition and torch.compiler.is_compiling():  # Only a recording can refuse it.
+            return torch.compiler.disable(self.run)(size, stock)
+        layer, refuse = self.layer, self._note if self.partition else None
         try:
             edges = self._edges(size)
         except (*REFUSALS, AttributeError, AssertionError) as error:
@@ -120,7 +122,7 @@ class Round:
                 raise
             return retry_as_stock(layer, error, stock, self.like)
         try:
-            (out, for_update), recording = entry.run(self._steps, edges)
+            (out, for_update), recording = entry.run(self._steps, edges, refuse)
         except RestartError as error:
             _histories.setdefault(layer, _History()).restarts[self._makeup()] = str(error)
             self._note(str(error))
