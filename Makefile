@@ -60,7 +60,7 @@ demo: $(INSTALLED)
 
 # Left out are the tests that compile models, start other processes or measure.
 CORE_TESTS := operations tables layers test_properties.py test_layering.py test_interface.py
-check: lint-types $(VENV)/.has-test
+check: lint-types
 	$(PYTEST) -q -r fE $(addprefix tests/python/,$(CORE_TESTS)) \
 		-k "not (tool_chain or distributed or compil or differential or loads_on_first_use)"
 
@@ -122,7 +122,7 @@ lint-style: $(VENV)/.has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 
-lint-types: lint-style $(INSTALLED)
+lint-types: lint-style $(INSTALLED) $(VENV)/.has-test
 	$(BIN)/mypy
 
 lint: lint-types
