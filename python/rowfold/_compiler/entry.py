@@ -8,7 +8,7 @@ import torch
 from torch._compile import _disable_dynamo
 
 from rowfold._compiler.passing import Edges, Passing
-from rowfold._compiler.recording import Recording
+from rowfold._compiler.recording import Recording, RestartError
 
 
 def run(
@@ -23,10 +23,17 @@ def run(
 
         return steps(Marking(edges)), None
     passing = Passing(edges)
-    passing.recording.on_giving_up = on_giving_up
-    if "torch._dynamo" in sys.modules:  # It must not compile a message that has lazy arguments.
-        return _undisturbed(steps, passing), passing.recording
-    return steps(passing), passing.recording
+    recording = passing.recording
+    recording.on_giving_up = on_giving_up
+    try:
+        # Torch must not compile a message that has lazy arguments.
+        out = _undisturbed(steps, passing) if "torch._dynamo" in sys.modules else steps(passing)
+    except Exception:  # TorchScript turns any error into one of its own.
+        if recording.restart_reason is None:
+            raise
+    if recording.restart_reason is not None:
+        raise RestartError(recording.restart_reason)
+    return out, recording
 
 
 @_disable_dynamo

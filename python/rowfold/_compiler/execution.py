@@ -76,7 +76,10 @@ def _save(ctx: Any, sweep: Sweep, call: Call, inputs: Sequence[Tensor], outputs:
     ctx.sweep, ctx.call, ctx.dtype = sweep, call, call.dtype
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*(out for y, out in pairs if not y.needs_grad))
-    ctx.save_for_backward(*inputs, *(out for y, out in pairs if y.op == "winner"))
+    # What the backward pass does not read may be changed before it, or freed.
+    read = _read_by_backward(sweep)
+    kept = [x if slot in read else None for slot, x in enumerate(inputs)]
+    ctx.save_for_backward(*kept, *(out for y, out in pairs if y.op == "winner"))
 
 
 def _input_gradients(ctx: Any, grads: Sequence[Any], wanted: Sequence[bool]) -> list[Tensor | None]:
@@ -101,6 +104,13 @@ def _backward(
     grads = {y: ir.given(next(slots), y.level, y.width, True) for y in chosen}
     found = {x.attrs[0]: g for x, g in gradients(grads, winners).items() if wanted[x.attrs[0]]}
     return Schedule(list(found.values())), list(found)
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_by_backward(sweep: Sweep) -> set[int]:
+    has_grad = tuple(y.needs_grad for y in sweep.sinks)
+    schedule, _ = _backward(sweep, has_grad, (True,) * len(sweep.inputs))
+    return {x.attrs[0] for x in schedule.inputs}
 
 
 class _Eager(torch.autograd.Function):

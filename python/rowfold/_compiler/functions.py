@@ -167,7 +167,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda a: 1 / a,
     "rsqrt": lambda a: 1 / sqrt(a),
     "pow": _power,
-    "sign": _sign,
+    # Their gradient is 0, which is not the same as having none.
+    "sign": lambda a: where(0, a, _sign(a)),
+    "floor": lambda a: where(0, a, apply("floor", a)),
     "gt": lambda a, b: lt(b, a),
     "ge": lambda a, b: le(b, a),
     "ne": lambda a, b: 1 - eq(a, b),

@@ -25,7 +25,6 @@ _REPEATING = frozenset(("expand", "expand_as", "repeat"))
 _ASSIGNING = frozenset(
     ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__")
 )
-_WHOLE = (None, ..., slice(None))
 
 
 def record_of(x: Any) -> Record | None:
@@ -80,12 +79,7 @@ def on_integers(recording: Recording, func: Any, args: Any, kwargs: Any) -> Any:
     if name == "expand_as":
         name, func, args = "expand", Tensor.expand, (args[0], args[1].shape)
 
-    def real(x: Any) -> Any:
-        if type(x) in (list, tuple):
-            return type(x)(map(real, x))
-        return recording.real(record) if (record := record_of(x)) else x
-
-    out = func(*map(real, args), **{key: real(value) for key, value in kwargs.items()})
+    out = func(*_real(recording, args), **{k: _real(recording, v) for k, v in kwargs.items()})
     if not isinstance(out, Tensor) or out.is_floating_point() or (is_in_place and not first):
         return out
     end, axis = first.index if first and first.index else (None, 0)
@@ -115,8 +109,16 @@ def on_integers(recording: Recording, func: Any, args: Any, kwargs: Any) -> Any:
     return integers(recording, lambda: out, (out.shape, out.dtype), (end, axis))
 
 
+def _real(recording: Recording, x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)([_real(recording, item) for item in x])
+    return recording.real(record) if (record := record_of(x)) else x
+
+
 def _is_whole(pick: Any) -> bool:
-    return not isinstance(pick, Tensor) and pick in _WHOLE
+    if type(pick) is slice:
+        return pick.start is None and pick.stop is None and pick.step is None
+    return pick is None or pick is ...
 
 
 def gather(recording: Recording, x: Tensor, dim: int, end: Level) -> Any:

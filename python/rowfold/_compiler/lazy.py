@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from rowfold._compiler import indexing, ir, shaped
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level
 from rowfold._compiler.lowering import Argument, Lowered, Nested, Number, lower
-from rowfold._compiler.recording import Record, Recording, RestartError, place_in_message
+from rowfold._compiler.recording import Record, Recording
 from rowfold._compiler.shaped import LACKING, UnsupportedError, holds, same
 from rowfold._native.torch_compat import autocast_dtype
 
@@ -37,6 +38,15 @@ _CAUSES = {
 # These choose a dimension or a cheaper formula, and so are part of the program.
 _FIXED_NUMBERS = frozenset((*range(-4, 5), 0.5, -0.5, math.inf, -math.inf))
 _FILLS = {Tensor.new_zeros: 0, Tensor.new_ones: 1}
+# These read only the dtype, the device or the shape of that argument.
+_LIKE_FIRST = frozenset((Tensor.new_tensor, Tensor.new_full, Tensor.new_empty, *_FILLS))
+_LIKE_SECOND = frozenset(
+    (Tensor.type_as, Tensor.to, Tensor.expand_as, Tensor.view_as, Tensor.reshape_as)
+)
+# Unless they are given a dimension, these look for one of this size.
+_SOUGHT_SIZES = {"squeeze": 1, "cross": 3}
+# Where these have nothing to do, they return their argument itself.
+_MAYBE_IDLE = frozenset(("dropout", "contiguous", "to", "float", "double", "type_as"))
 _RESHAPES: dict[Any, Callable[..., shaped.Shaped]] = {
     **dict.fromkeys((Tensor.view, Tensor.reshape, torch.reshape), shaped.reshape),
     **dict.fromkeys((Tensor.view_as, Tensor.reshape_as), shaped.reshape),
@@ -64,7 +74,9 @@ class Lazy(Tensor):
             and recording.has_grad
             and not torch._C._is_fwd_grad_enabled()
         ):
-            raise RestartError(f"{place_in_message()}: it calls a torch.autograd.Function")
+            recording.restart("it calls a torch.autograd.Function")
+        if not recording.call.is_traced and torch._C._are_functorch_transforms_active():
+            recording.restart("it uses a torch.func transform")
         try:
             if any(x.recording is not recording for x in lazy):
                 raise UnsupportedError("is within another message")
@@ -81,9 +93,10 @@ class Lazy(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if all(x.record.real is not None for x in _flat(args) if type(x) is Lazy):
-            return _for_real(func, args, kwargs or {})
-        raise RestartError(f"{place_in_message()}: it calls code that is not Python's")
+        for x in _flat([*args, *(kwargs or {}).values()]):
+            if type(x) is Lazy and x.record.real is None:
+                x.recording.restart("it calls code that is not Python's")
+        return _for_real(func, args, kwargs or {})
 
 
 def _flat(args: Sequence[Any]) -> Iterator[Any]:
@@ -120,17 +133,29 @@ def _record(recording: Recording, func: Any, args: Any, kwargs: Any, lazy: Seque
     special = indexing.HANDLERS.get(func)
     if special and (out := special(recording, func, *args, **kwargs)) is not NotImplemented:
         return out
-    if func in _FILLS and not kwargs.keys() - {"size"}:
-        size = _sizes([*args[1:], *kwargs.values()])
-        return _blank(recording, size, args[0].dtype, _FILLS[func])
-    if all(x.record.index for x in lazy) or (
-        type(args[0]) is Lazy and args[0].record.index and func in _RESHAPES
-    ):
+    first = indexing.record_of(args[0]) if args else None
+    if func in _FILLS and first and not kwargs.keys() - {"size", "dtype"}:
+        size = _sizes([*args[1:], kwargs.get("size", ())])
+        return _blank(recording, size, kwargs.get("dtype") or args[0].dtype, _FILLS[func])
+    if func in _LIKE_FIRST and first and len(lazy) == 1:
+        return func(_empty_like(args[0]), *args[1:], **kwargs)
+    if func in _LIKE_SECOND and len(args) == 2 and type(args[1]) is Lazy:
+        if func in (Tensor.type_as, Tensor.to):
+            return args[0].to(args[1].device, args[1].dtype, **kwargs)
+        if not first:
+            return func(args[0], _empty_like(args[1]))
+    if all(x.record.index for x in lazy) or (first and first.index and func in _RESHAPES):
         return indexing.on_integers(recording, func, args, kwargs)
+    if first and first.fill == 0 and func in (Tensor.add_, Tensor.__iadd__) and len(args) == 2:
+        term = args[1]
+        fits = len(lazy) == 2 and (term.shape, term.dtype) == (args[0].shape, args[0].dtype)
+        if fits and term.record.argument and not kwargs:
+            args[0].record = term.clone().record
+            return args[0]
     if any(x.record.fill is not None for x in lazy):
         raise UnsupportedError(LACKING)
-    if func in _RESHAPES and type(args[0]) is Lazy:
-        return _reshaped(recording, func, args[0].record, [*args[1:], *kwargs.values()])
+    if func in _RESHAPES and first:
+        return _reshaped(recording, func, first, [*args[1:], *kwargs.values()])
     if func == Tensor.requires_grad.__get__:  # type: ignore[attr-defined]
         return args[0].record.argument.shaped.value.needs_grad
     if func is F.batch_norm:
@@ -160,11 +185,10 @@ def _reshaped(recording: Recording, func: Any, parent: Record, args: Sequence[An
     if parent.level is UNIFORM:
         raise UnsupportedError(LACKING)
     like = change(parent.argument.shaped, sizes, parent.rows)
-    make = Tensor.expand if change is shaped.expand else Tensor.reshape
+    like = like if torch.is_grad_enabled() else like.having(ir.detach(like.value))
+    make = _replay(Tensor.expand if change is shaped.expand else Tensor.reshape, [sizes], {}, None)
     argument = Argument(like, parent.argument.dtype)
-    return recording.lazy(
-        Record(argument, parent.level, parent.rows, lambda x: make(x, sizes), parent)
-    )
+    return recording.lazy(Record(argument, parent.level, parent.rows, make, parent))
 
 
 def _batch_norm(
@@ -190,11 +214,12 @@ def _batch_norm(
     if training:
         mean, variance = wide.mean(dims), wide.var(dims, correction=0)
     if training and running_mean is not None:
+        batch_mean, batch_variance = mean.detach(), variance.detach()
 
         def update() -> None:
             # Torch's kernel counts no new version, and its saved tensors stay valid.
-            unbiased = variance.detach() * count / (count - 1)
-            for running, batch in ((running_mean, mean.detach()), (running_var, unbiased)):
+            unbiased = batch_variance * count / (count - 1)
+            for running, batch in ((running_mean, batch_mean), (running_var, unbiased)):
                 running = running if recording.call.is_traced else running.data
                 running.copy_(running + momentum * (batch - running))
 
@@ -223,8 +248,8 @@ def _lowered(recording: Recording, func: Any, args: Any, kwargs: Any, lazy: Sequ
         raise UnsupportedError(LACKING)
     level = levels.pop()
     rows = next(x.record.rows for x in lazy if x.record.level is level)
-    if func in (Tensor.squeeze, torch.squeeze) and same(rows, 1):
-        raise UnsupportedError("has one edge to work on")
+    if same(rows, _SOUGHT_SIZES.get(getattr(func, "__name__", ""), -1)):
+        raise UnsupportedError("may take the edges for another dimension")
     lowered, reading = _translation(recording, func, args, kwargs, level, rows)
     if level in (SOURCE, TARGET) and (
         lowered.streams > recording.streams or not _keeps_rows(lowered)
@@ -232,7 +257,10 @@ def _lowered(recording: Recording, func: Any, args: Any, kwargs: Any, lazy: Sequ
         raise UnsupportedError(LACKING)
     recording.streams = lowered.streams
 
-    outputs = []
+    outputs, first = [], indexing.record_of(args[0]) if args else None
+    is_whole = first and first.parent is None and getattr(func, "__name__", "") in _MAYBE_IDLE
+    if is_whole and first and lowered.results == ((first.argument, first.argument),):
+        return args[0]
     for place, (argument, alias) in enumerate(lowered.results):
         if not torch.is_grad_enabled() and not lowered.changes_first:
             argument = Argument(
@@ -240,14 +268,14 @@ def _lowered(recording: Recording, func: Any, args: Any, kwargs: Any, lazy: Sequ
             )
         kind = (UNIFORM, 1) if argument.shaped.axis is None else (level, rows)
         if lowered.changes_first:
-            return _changed(recording, args[0], Record(argument, *kind))
+            return _changed(recording, args[0] if args else None, Record(argument, *kind))
         if alias is None:
             outputs.append(recording.lazy(Record(argument, *kind)))
             continue
-        if reading.records.get(alias) is None or args[0].record is not reading.records[alias]:
+        if first is None or first is not reading.records.get(alias):
             raise UnsupportedError(LACKING)
         make = _replay(func, args[1:], kwargs, place if lowered.container else None)
-        outputs.append(recording.lazy(Record(argument, *kind, make, args[0].record)))
+        outputs.append(recording.lazy(Record(argument, *kind, make, first)))
     return lowered.container(outputs) if lowered.container else outputs[0]
 
 
@@ -260,12 +288,8 @@ def _keeps_rows(lowered: Lowered) -> bool:
 
 def _replay(func: Any, others: Any, kwargs: Any, place: int | None) -> Callable[[Tensor], Any]:
     has_grad = torch.is_grad_enabled()
-    # As in `x.type_as(y)`. Holding `y` would have it computed.
-    others, kwargs = (
-        tree_map_only(Lazy, _empty_like, (others, kwargs))
-        if any(type(x) is Lazy for x in (*others, *kwargs.values()))
-        else (others, kwargs)
-    )
+    if any(type(x) is Lazy for x in _flat([*others, *kwargs.values()])):
+        raise UnsupportedError(LACKING)
 
     def make(x: Tensor) -> Any:
         with torch.set_grad_enabled(has_grad):
@@ -320,6 +344,7 @@ class _Reading:
         self.records: dict[Argument, Record] = {}
 
     def describe(self, arg: Any, frees_number: bool = False) -> Any:
+        arg = arg.item() if isinstance(arg, np.generic) else arg
         kind = type(arg)
         if kind is Lazy and not arg.record.index:
             if arg.record.level is self.level and not same(arg.record.rows, self.rows):
@@ -353,6 +378,9 @@ class _Reading:
             raise UnsupportedError(LACKING)
         sizes = x.shape if self.finds_rows and self.level is EDGE else ()
         axis = next((i for i, size in enumerate(sizes) if same(size, self.rows)), None)
+        # The message may change it before the program runs, and no version need show that.
+        is_watched = axis is not None and not (self.recording.call.is_traced or x.is_inference())
+        x = x if is_watched or isinstance(x, torch.nn.Parameter) else x.clone()
         return Argument(self.recording.input(x, UNIFORM if axis is None else EDGE, axis), x.dtype)
 
 

@@ -5,6 +5,7 @@ left have rules. The result depends on nothing but the arguments given here, so 
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -62,13 +63,10 @@ def lower(
 
     `setting` is the device, autocast's type, and the first unused stream of random numbers.
     """
-    has_numbers = any(isinstance(arg, Number) for arg in args)
     try:
-        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode():
-            # If two choices of the numbers give the same program, neither is frozen into it.
-            outcomes = {
-                _Trace(*setting, i).run(function, args, names) for i in range(1 + has_numbers)
-            }
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            # If two choices of rows and numbers give one program, neither is frozen into it.
+            outcomes = {_Trace(*setting, attempt).run(function, args, names) for attempt in (0, 1)}
     except UnsupportedError as error:
         return str(error)
     except Exception:  # The real call will say what is wrong, if anything is.
@@ -81,13 +79,13 @@ def _leaves(args: Sequence[Any]) -> Iterator[Any]:
         yield from _leaves(arg.items) if isinstance(arg, Nested) else [arg]
 
 
-def _stand_in_rows(args: Sequence[Any]) -> int:
-    """A prime that no size and no bound of a slice can be mistaken for."""
+def _stand_in_rows(args: Sequence[Any]) -> Iterator[int]:
+    """Primes that no size and no bound of a slice can be mistaken for."""
     sizes = [n for arg in _leaves(args) if isinstance(arg, Argument) for n in arg.shaped.dims]
     least = max((abs(arg) for arg in _leaves(args) if isinstance(arg, int)), default=0)
     for rows in range(max(least + 1, 7), _MOST_ROWS):
         if all(rows % n for n in range(2, rows)) and all(size % rows for size in sizes):
-            return rows
+            yield rows
     raise UnsupportedError(LACKING)
 
 
@@ -109,19 +107,29 @@ class _Trace(TorchDispatchMode):
     def run(
         self, function: Callable[..., Any], args: Sequence[Any], names: Sequence[str]
     ) -> Lowered:
-        self.rows = _stand_in_rows(args)
-        given = [self.stand_in(arg) for arg in args]
-        count = len(given) - len(names)
-        with self:
-            out = function(*given[:count], **dict(zip(names, given[count:], strict=True)))
+        self.rows = next(itertools.islice(_stand_in_rows(args), self.attempt, None))
+        count = len(args) - len(names)
+
+        def call() -> Any:
+            return function(*given[:count], **dict(zip(names, given[count:], strict=True)))
+
+        devices = [self.device] * (self.device.type != "cpu")
+        # Only in inference mode does a rule see a composite operator whole.
+        with torch.random.fork_rng(devices), torch.inference_mode():
+            given = [self.stand_in(arg) for arg in args]
+            with self:
+                out = call()
+            typed = call() if self.autocast else out  # It does not reach into decompositions.
         changed = [x for x in self.changed if self.alias(x)]
         if any(x is not given[0] or x is not out for x in changed):
             raise UnsupportedError("changes a tensor in place")
         container = None if isinstance(out, Tensor) else type(out)
-        results = [
-            Result(Argument(self.known[id(x)][1], x.dtype), self.alias(x))
-            for x in ([out] if container is None else out)
-        ]
+        pairs = [(out, typed)] if container is None else zip(out, typed, strict=True)
+        results = [Result(Argument(self.known[id(x)][1], y.dtype), self.alias(x)) for x, y in pairs]
+        # A whole number that is no operand has decided a shape, as in `chunk`.
+        used = set(ir.walk(result.argument.shaped.value for result in results))
+        if any(type(n) is int and x.value not in used for n, x in self.numbers.items()):
+            raise UnsupportedError(LACKING)
         return Lowered(tuple(results), container, bool(changed), self.streams)
 
     def stand_in(self, arg: Any) -> Any:
@@ -152,11 +160,7 @@ class _Trace(TorchDispatchMode):
         if (rule := self.rule(func, name.removesuffix("_"), args)) is None:
             return self.decomposed(func, args, kwargs)
         result = rule(*map(self.symbol, args), **{k: self.symbol(v) for k, v in kwargs.items()})
-        if name.removesuffix("_") in rules.RANDOM_RULES:
-            with torch.random.fork_rng([self.device] * (self.device.type != "cpu")):
-                out = func(*args, **kwargs)
-        else:
-            out = func(*args, **kwargs)
+        out = func(*args, **kwargs)
         if is_in_place:
             if any(x is not out and _shares_memory(x, out) for x, _ in self.known.values()):
                 raise UnsupportedError("changes a view in place")

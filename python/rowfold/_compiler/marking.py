@@ -126,7 +126,7 @@ def _rewrite(root: torch.fx.GraphModule) -> None:
         graph = module.graph
         later: set[torch.fx.Node] = set()
         for node in list(graph.nodes):
-            if node.target is _begin:
+            if node.target is _begin and not _has_subgraph(node):
                 node.target = _begin_recording
                 later.add(node)
             elif node.op == "output":
@@ -138,3 +138,13 @@ def _rewrite(root: torch.fx.GraphModule) -> None:
             elif not later.isdisjoint(node.all_input_nodes):
                 later.add(node)
         module.recompile()
+
+
+def _has_subgraph(begin: torch.fx.Node) -> bool:
+    """Such as a custom autograd function's, which lazy tensors cannot enter."""
+    node = begin
+    while node.op != "output" and not (node.target is _finish and node.args[0] is begin):
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            return True
+        node = node.next
+    return False

@@ -5,11 +5,12 @@ the translations and the programs are cached. Where a lazy tensor meets somethin
 translation, it is computed and becomes an ordinary tensor, and the code goes on from there.
 """
 
+import functools
 import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor
@@ -56,6 +57,7 @@ class Recording:
     def __init__(self, call: Call, kind: Any) -> None:
         self.call, self._kind = call, kind
         self.reason: str | None = None  # Why the rest of the message ran as stock.
+        self.restart_reason: str | None = None
         self.on_giving_up: Callable[[str], None] | None = None  # It may raise, given the reason.
         self.programs: list[program.Program] = []
         self.streams = 0
@@ -116,21 +118,51 @@ class Recording:
         self.settle([x for x in self.living() if x.record.level in (SOURCE, TARGET)])
 
     def settle(self, tensors: Sequence[Any]) -> None:
-        """Turns lazy tensors into ordinary ones."""
-        roots = dict.fromkeys(x.record.root or x.record for x in tensors)
+        """Turns lazy tensors into ordinary ones.
+
+        One that is computed from another has to come from that very tensor, or hooks and
+        `torch.autograd.grad` would not find it. So they are taken in waves.
+        """
+        known: dict[Value, Value] = {}
         with torch.set_grad_enabled(self.has_grad):
-            self._compute([root for root in roots if root.make is None and root.real is None])
-            reals = [self.real(x.record) for x in tensors]
-            for x, real in zip(tensors, reals, strict=True):
-                x.record.real = real
-                if self.call.is_traced or type(real) not in (Tensor, torch.nn.Parameter):
-                    continue  # It stays, and passes each call on.
-                # Code in C++, such as autograd's, would not ask a stand-in for its tensor.
-                is_own = x.record.root is None and x.record.make is None
-                torch._C._swap_tensor_impl(x, real if is_own else real.view_as(real))
-                x.record.real = x if is_own else real
-                x.__dict__.clear()
-                x.__class__ = Tensor
+            while tensors:
+                values = [_differentiable(x.record) for x in tensors]
+                waiting, awaited = _dependencies(frozenset(filter(None, values)))
+                pairs = list(zip(tensors, values, strict=True))
+                tensors = [x for x, value in pairs if value in waiting]
+                ready = [(x, x.record, value) for x, value in pairs if value not in waiting]
+                roots = dict.fromkeys(record.root or record for _, record, _ in ready)
+                self._compute([r for r in roots if r.make is None and r.real is None], known)
+                self._become_real([x for x, _, _ in ready])
+                for _, record, value in ready:
+                    if value in awaited and same(record.rows, self.call.rows[record.level]):
+                        axis = cast(Argument, record.argument).shaped.axis
+                        known[value] = self.input(self.real(record), record.level, axis).value
+
+    def _become_real(self, tensors: Sequence[Any]) -> None:
+        reals, owned = [], set()
+        for x in tensors:
+            real, record = self.real(x.record), x.record
+            if self.call.is_traced or type(real) not in (Tensor, torch.nn.Parameter):
+                record.real = real  # It stays lazy in name, and passes each call on.
+                continue
+            with torch._C.DisableTorchFunctionSubclass():
+                is_held = x._use_count() > 1
+            if is_held:
+                self.restart("torch has saved one of its tensors, as a checkpoint does")
+            is_own = record.make is None and record not in owned
+            owned.add(record)
+            reals.append((x, real if is_own else real.view_as(real)))
+        for x, real in reals:
+            # Code in C++, such as autograd's, would not ask a stand-in for its tensor.
+            torch._C._swap_tensor_impl(x, real)
+            x.record.real = x
+            x.__dict__.clear()
+            x.__class__ = Tensor
+
+    def restart(self, cause: str) -> NoReturn:
+        self.restart_reason = f"{place_in_message()}: {cause}"
+        raise RestartError(self.restart_reason)
 
     def real(self, record: Record) -> Tensor:
         if record.real is not None:
@@ -141,7 +173,7 @@ class Recording:
             record.real = real
         return real
 
-    def _compute(self, records: Sequence[Record]) -> None:
+    def _compute(self, records: Sequence[Record], known: dict[Value, Value]) -> None:
         if not records:
             return
         call, arguments = self.call, [cast(Argument, record.argument) for record in records]
@@ -149,11 +181,11 @@ class Recording:
             ir.store(x.shaped.value) if record.level is EDGE else x.shaped.value
             for x, record in zip(arguments, records, strict=True)
         ]
-        chosen = program.choose(tuple(roots), call)
+        chosen = program.choose(_substituted(tuple(roots), tuple(known.items())), call)
         for value in chosen.schedule.inputs:
             item = self._given[value.attrs[0]]
             if isinstance(item, tuple) and item[3] is not None and item[0]._version != item[3]:
-                raise RestartError(f"{place_in_message()}: a tensor was changed after it was read")
+                self.restart("a tensor was changed after it was read")
         self.programs.append(chosen)
         for record, (like, dtype), x in zip(
             records, arguments, chosen.run(call, self._given), strict=True
@@ -167,6 +199,26 @@ class Recording:
             if like.axis or len(like.dims) != 2 or like.dims[0] != 1:
                 x = x.unflatten(1, like.dims).movedim(0, like.axis).reshape(like.shape(record.rows))
             record.real = x.contiguous()
+
+
+def _differentiable(record: Record) -> Value | None:
+    if record.argument is None:
+        return None
+    value, dims, axis = record.argument.shaped
+    is_whole = value.level is record.level and (axis is None or dims[axis] == 1)
+    return value if value.needs_grad and value.op != "input" and is_whole else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _dependencies(values: frozenset[Value]) -> tuple[set[Value], set[Value]]:
+    """Those that are computed from one of the others, and those others."""
+    earlier = {value: values.intersection(ir.walk(value.args)) for value in values}
+    return {value for value in values if earlier[value]}, set().union(*earlier.values())
+
+
+@functools.lru_cache(maxsize=1024)
+def _substituted(roots: tuple[Value, ...], known: tuple[Any, ...]) -> tuple[Value, ...]:
+    return ir.rewrite(roots, lambda value: value, dict(known))
 
 
 def place_in_message() -> str:

@@ -101,6 +101,8 @@ def _sink(ends: Collection[Level], uses: Counter[Value], y: Value) -> Value:
     def is_movable(x: Value) -> bool:
         if x.home in shared or (x.op == "product" and x.home is EDGE and uses[x] <= 1):
             return True
+        if x.op == "sub" and all(arg.op != "product" for arg in x.args):
+            return False  # Two sums of positions would cancel, and lose the digits that count.
         return x.op in ("add", "sub") and x.home is EDGE and any(map(is_movable, x.args))
 
     def factors(x: Value) -> tuple[Value | None, Value | None]:

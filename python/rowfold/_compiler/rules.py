@@ -192,6 +192,20 @@ def _cross(a: Shaped, b: Shaped, *, dim: int = -1) -> Shaped:
     return a.having(turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1))
 
 
+def _pad(x: Shaped, widths: Sequence[int], value: Any = 0) -> Shaped:
+    for place in range(0, len(widths), 2):
+        if min(margins := widths[place : place + 2]) < 0:
+            raise UnsupportedError(LACKING)
+        if any(margins):
+            one = _filled(shaped.narrow(x, dim := x.within(-1 - place // 2), 0, 1), value)
+            before, after = (
+                [one.resized(ir.expand(one.value, n, one.after(dim)), dim, n)] * (n > 0)
+                for n in margins
+            )
+            x = shaped.cat([*before, x, *after], dim)
+    return x
+
+
 def _filled(x: Shaped, number: Any, **_: Any) -> Shaped:
     return elementwise(lambda _, n: n if isinstance(n, Value) else ir.constant(n), x, number)
 
@@ -222,9 +236,14 @@ RULES: dict[str, Callable[..., Any]] = {
     "cat": shaped.cat,
     "stack": lambda parts, dim=0: shaped.cat([shaped.unsqueeze(x, dim) for x in parts], dim),
     "repeat": _repeat,
+    "constant_pad_nd": _pad,
     "sum": _sum,
     "mean": _mean,
     "var.correction": _var,
+    "var_mean.correction": lambda x, dim=None, *, correction=None, keepdim=False: (
+        _var(x, dim, correction=correction, keepdim=keepdim),
+        _mean(x, dim, keepdim),
+    ),
     "std.correction": _std,
     "amax": _amax,
     "max.dim": _max,

@@ -82,14 +82,16 @@ class Round:
             return "the layer has its own message_and_aggregate() for a sparse matrix"
         if is_matrix(edge_index) and self._reads("adj_t", "edge_index"):
             return "its message or update reads the sparse matrix"
+        if isinstance(edge_index, EdgeIndex) and self._reads("edge_index"):
+            return "its message or update reads the EdgeIndex"
         # These would be in one rank's own numbering of its halo.
         if self.partition and self._reads("edge_index", "edge_index_j", "size", "size_j"):
             return "its message or update reads the numbers of the sources"
         return kernel_obstacle(self.like) or self._lesson()
 
     def _reads(self, *arguments: str) -> bool:
-        names = self.layer.inspector.get_flat_param_names(list(_STEPS[self.name]))
-        return any(name in arguments for name in names)
+        steps = map(self.layer.inspector.get_params, _STEPS[self.name])
+        return any(parameter.name in arguments for step in steps for parameter in step)
 
     def _makeup(self) -> Any:
         codes = [_steps.code_of(getattr(self.layer, step)) for step in _STEPS[self.name]]
@@ -109,7 +111,10 @@ class Round:
                 and numbers * edges < _LEAST_GPU_NUMBERS
             ):
                 return "on a GPU, a message of this size is faster on torch's own kernels"
-        return history.restarts.get(self._makeup()) if history.restarts else None
+        # A checkpoint has to see the same steps again, a first attempt included.
+        if not history.restarts or torch._C._autograd._top_saved_tensors_default_hooks(False):
+            return None
+        return history.restarts.get(self._makeup())
 
     def run(self, size: Size, stock: Callable[[], Any]) -> Any:
         if self.partition and torch.compiler.is_compiling():  # Only a recording can refuse it.

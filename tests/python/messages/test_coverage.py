@@ -73,7 +73,8 @@ def test_published_layers(cls, width):
     calls = assert_fused(
         *pair_of(cls(width).double()), randn(NODES, width, dtype=F64), EDGES, third
     )
-    assert calls.count("sweep") == 1
+    has_edge_result = cls in (published_layers.GatedGcn, published_layers.MeshGraphNet)
+    assert calls.count("sweep") == 1 + has_edge_result
 
 
 FOLDS = [

@@ -1,14 +1,20 @@
 """Nothing that Python can change is frozen, and what cannot be fused runs as stock and says why."""
 
+import functools
+import gc
+import weakref
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from published_layers import mlp
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch_geometric.utils import softmax
 
 import rowfold as rf
-from helpers import assert_equal, raises, randn, with_gradients
+from helpers import assert_equal, compiled, raises, randn, with_gradients
 from message_checks import (
     ATTR,
     EDGES,
@@ -139,8 +145,16 @@ def test_the_rest_runs_as_stock_once_a_call(message, cause):
     assert cause in ours.fallback_reason
 
 
+@functools.cache
+def _scripted():
+    def shifted(x):
+        return F.softplus(x) - 0.69
+
+    return torch.jit.script(shifted)
+
+
 def _changes_what_it_read(self, x_j):
-    scale = torch.ones(WIDTH, dtype=F64)
+    scale = torch.ones_like(ATTR)
     out = x_j + scale
     scale += 1
     return out + scale
@@ -152,8 +166,10 @@ def _changes_what_it_read(self, x_j):
         lambda self, x_j, e: Reversal.apply(x_j) * e,
         lambda self, x_j, e: checkpoint(torch.mul, x_j, e, use_reentrant=False).cumsum(0),
         _changes_what_it_read,
+        lambda self, x_j, e: _scripted()(x_j * e),
+        lambda self, x_j, e: torch.func.jvp(torch.sin, (x_j,), (e,))[1],
     ],
-    ids=["function", "checkpoint", "change"],
+    ids=["function", "checkpoint", "change", "script", "transform"],
 )
 def test_what_is_found_out_too_late_starts_again(message):
     ours, stock = pair_of(layer_with(message))
@@ -265,3 +281,134 @@ def test_batch_statistics_far_from_zero_keep_their_digits():
     e = ATTR.float() + 3000
     expected = stock(X, EDGES, e.double()).float()
     torch.testing.assert_close(ours.float()(X.float(), EDGES, e), expected, rtol=0, atol=0.01)
+
+
+def _two_names(self, x_j, e):
+    self.first = (x_j * e).sigmoid()
+    self.second = self.first.view_as(e).contiguous()
+    return self.second * x_j
+
+
+def _forces(self, x_i, x_j):
+    offset = x_i - x_j
+    energy = offset.tanh()
+    assert not energy.isnan().any()
+    return torch.autograd.grad((energy * offset).sum(), offset, create_graph=True)[0]
+
+
+def _hook_on_a_step(self, x_j, e):
+    inner = x_j * e
+    out = inner.tanh()
+    inner.register_hook(lambda grad: 3 * grad)
+    return out
+
+
+def _accumulating(self, x_j, e):
+    out = x_j.new_zeros(x_j.shape)
+    out += x_j * e
+    out += x_j.new_tensor(0.3) * torch.ones(WIDTH).type_as(x_j).expand_as(x_j)
+    return out
+
+
+def _view_without_gradient(self, x_j, e):
+    with torch.no_grad():
+        view, same = x_j.view(-1, WIDTH), e.contiguous()
+    return view * same * x_j
+
+
+@pytest.mark.parametrize(
+    ("message", "is_fused"),
+    [
+        (lambda self, x_j, e: x_j.chunk(5, -1)[1] * e.chunk(5, -1)[4], True),
+        (lambda self, x_j: x_j / np.sqrt(64) * np.float32(0.25) + np.int64(7), True),
+        (lambda self, x_i, x_j: torch.sigmoid(input=torch.cat(tensors=[x_i, x_j], dim=1)), True),
+        (lambda self, x_j, e: F.relu(F.dropout(x_j * e, 0.1, False), inplace=True), True),
+        (lambda self, x_j, e: F.pad(x_j * e, (1, 2), value=0.3), True),
+        (lambda self, x_j, e: x_j * torch.mul(*torch.var_mean(e, 0)), True),
+        (lambda self, x_j: x_j.sign() + x_j.floor(), True),
+        (_two_names, True),
+        (_accumulating, True),
+        (_view_without_gradient, True),
+        (lambda self, x_j, e: x_j * F.kl_div(x_j, e.sigmoid(), reduction="batchmean"), False),
+        (lambda self, x_j, e: torch.distributions.Normal(x_j, e.exp()).log_prob(e), False),
+        (lambda self, x_j: x_j[:, np.array([0, 2])], False),
+        (_forces, False),
+        (_hook_on_a_step, False),
+    ],
+)
+def test_unusual_ways_of_writing_a_message(message, is_fused):
+    ours, stock = pair_of(layer_with(message))
+    assert_near(*(with_gradients(layer, X, EDGES, ATTR) for layer in (ours, stock)))
+    assert (ours.fallback_reason is None) == is_fused
+
+
+def test_a_stored_tensor_has_the_gradient_of_the_output():
+    def message(self, x_i, x_j):
+        self.alpha = (x_i * x_j).sum(1, keepdim=True).sigmoid().squeeze(1)
+        return self.alpha[:, None] * x_j
+
+    def saliency(layer):
+        out = layer(X.clone().requires_grad_(), EDGES)
+        return torch.autograd.grad(out.square().sum(), layer.alpha)
+
+    assert_near(*map(saliency, pair_of(layer_with(message))))
+
+
+@pytest.mark.parametrize("how", ["eager", "inference", "compiled"])
+def test_a_small_tensor_may_change_after_it_is_read(how):
+    def message(self, x_j):
+        scale = torch.ones(WIDTH, dtype=F64)
+        out = x_j + scale
+        scale += 1
+        return out * scale
+
+    ours, stock = pair_of(layer_with(message))
+    with torch.inference_mode(how == "inference"):
+        assert_near((compiled(ours) if how == "compiled" else ours)(X, EDGES), stock(X, EDGES))
+
+
+@pytest.mark.parametrize(
+    "wrap", [compiled, lambda f: functools.partial(checkpoint, f, use_reentrant=False)]
+)
+def test_a_custom_function_under_torchs_tools(wrap):
+    scale = nn.Parameter(X[0].clone())
+    ours, stock = pair_of(
+        layer_with(lambda self, x_j: Reversal.apply(x_j * self.scale.exp()) * 2, scale=scale)
+    )
+    assert_near(with_gradients(wrap(ours), X, EDGES)[:2], with_gradients(stock, X, EDGES)[:2])
+
+
+def test_a_call_holds_on_to_nothing():
+    ours, _ = pair_of(layer_with(lambda self, x_j, e, index: softmax(x_j * e, index)))
+    ours(X, EDGES, ATTR)
+    gc.disable()
+    try:
+        ours(X, EDGES, e := ATTR.clone())
+        watcher = weakref.ref(e)
+        del e
+        assert watcher() is None
+    finally:
+        gc.enable()
+
+
+def test_differences_of_positions_keep_their_digits():
+    ours, stock = pair_of(layer_with(lambda self, x_i, x_j, e: (x_j - x_i) * e))
+    x, edges = (randn(500, 3) + 1e5), torch.randint(500, (2, 60_000))
+    e = torch.rand(60_000, 1)
+    torch.testing.assert_close(ours(x, edges, e), stock(x, edges, e), rtol=1e-4, atol=1e-3)
+
+
+def test_autocast_reaches_a_product_within_another_function():
+    pair = pair_of(
+        layer_with(lambda self, x_j: torch.einsum("ei,ij->ej", x_j, x_j.new_ones(WIDTH, 3)))
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        assert [layer(X.float(), EDGES).dtype for layer in pair] == [torch.bfloat16] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*[sS]parse")
+def test_a_sparse_matrix_and_a_message_that_takes_ptr():
+    def message(self, x_i, x_j, index, ptr, size_i):
+        return softmax(x_i * x_j, index, ptr, size_i) * x_j
+
+    assert_fused(*pair_of(layer_with(message)), X, randn(NODES, NODES).relu().to_sparse_csr())
