@@ -380,7 +380,7 @@ class _Reading:
         axis = next((i for i, size in enumerate(sizes) if same(size, self.rows)), None)
         # The message may change it before the program runs, and no version need show that.
         is_watched = axis is not None and not (self.recording.call.is_traced or x.is_inference())
-        x = x if is_watched or isinstance(x, torch.nn.Parameter) else x.clone()
+        x = x if is_watched else x.clone()
         return Argument(self.recording.input(x, UNIFORM if axis is None else EDGE, axis), x.dtype)
 
 

@@ -35,7 +35,8 @@ class Program:
         saved = {arg for y in values if y.needs_grad for arg in _saved_by(y)}
         # Stock code saves what it has gathered, so its caller may go on to change the original.
         self._is_copied = [
-            x in saved and (x.level is not EDGE or x.width <= NARROW) for x in self.schedule.inputs
+            x in saved and x.level is not UNIFORM and (x.level is not EDGE or x.width <= NARROW)
+            for x in self.schedule.inputs
         ]
 
     def run(self, call: Call, given: Sequence[Any]) -> list[Tensor]:

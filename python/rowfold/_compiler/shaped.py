@@ -67,6 +67,7 @@ def reshape(x: Shaped, shape: Sequence[int], rows: int) -> Shaped:
     choices = [(i, 1) for i, size in enumerate(shape) if same(size, rows)]
     choices += [(i, -1) for i in free]
     if isinstance(rows, int) and rows > 0:
+        choices.sort()  # With one edge, every size of 1 is a choice.
         choices += [(i, size // rows) for i, size in enumerate(shape) if size % rows == 0]
     for axis, size in choices if len(free) <= 1 else ():
         dims = resolved([*shape[:axis], size, *shape[axis + 1 :]])

@@ -71,7 +71,7 @@ ROWFOLD_INLINE Floats log(Floats x) {
 /// The quotient makes up for the rounding of 1 + x.
 ROWFOLD_INLINE Floats log1p(Floats x) {
   const Floats u = x + 1;
-  return (u == 1) | (u == kInfinity<float>) ? x : log(u) * (x / (u - 1));
+  return ((u == 1) | (u == kInfinity<float>)) ? x : log(u) * (x / (u - 1));
 }
 
 /// For x from 0 to 1, where it takes less work.

@@ -359,10 +359,12 @@ def test_a_small_tensor_may_change_after_it_is_read(how):
     def message(self, x_j):
         scale = torch.ones(WIDTH, dtype=F64)
         out = x_j + scale
+        out = out + self.shift
         scale += 1
+        self.shift.data.mul_(0.5)
         return out * scale
 
-    ours, stock = pair_of(layer_with(message))
+    ours, stock = pair_of(layer_with(message, shift=nn.Parameter(X[0].clone())))
     with torch.inference_mode(how == "inference"):
         assert_near((compiled(ours) if how == "compiled" else ours)(X, EDGES), stock(X, EDGES))
 
