@@ -121,6 +121,11 @@ def _is_whole(pick: Any) -> bool:
     return pick is None or pick is ...
 
 
+def _is_list(pick: Any) -> bool:
+    """A few columns, named by their numbers."""
+    return type(pick) is list and 0 < len(pick) <= 32 and all(type(item) is int for item in pick)
+
+
 def gather(recording: Recording, x: Tensor, dim: int, end: Level) -> Any:
     """The rows of `x` at each edge's `end`; NotImplemented if they have to be copied."""
     call, dim = recording.call, dim % max(x.dim(), 1)
@@ -174,6 +179,10 @@ def _index_select(recording: Recording, _: Any, input: Any, dim: Any, index: Any
 
 def _getitem(recording: Recording, _: Any, x: Any, picks: Any) -> Any:
     first, *rest = picks if type(picks) is tuple and picks else (picks,)
+    if rest and _is_list(rest[-1]) and all(map(_is_whole, (first, *rest[:-1]))):
+        leading = (first, *rest[:-1])
+        dim = -1 if any(pick is ... for pick in leading) else len(leading)
+        return torch.stack([x[(*leading, column)] for column in rest[-1]], dim)
     if not all(pick is not None and _is_whole(pick) for pick in rest):
         return NotImplemented
     return _select(recording, x, 0, first, wraps=True)

@@ -238,6 +238,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "repeat": _repeat,
     "constant_pad_nd": _pad,
     "sum": _sum,
+    "any": lambda x, *args: elementwise(lt, 0, _sum(x.having(1 - eq(x.value, 0)), *args)),
+    "all": lambda x, *args: elementwise(eq, _sum(x.having(eq(x.value, 0)), *args), 0),
     "mean": _mean,
     "var.correction": _var,
     "var_mean.correction": lambda x, dim=None, *, correction=None, keepdim=False: (

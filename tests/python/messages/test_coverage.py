@@ -130,6 +130,8 @@ MESSAGES = {
     "glu and chunks": lambda self, x_j, e: F.glu(x_j + e) * e.chunk(2, -1)[1],
     "largest channel": lambda self, x_j, e: (x_j + e).max(dim=1, keepdim=True).values * e,
     "in place": lambda self, x_i, x_j: (x_j.mul_(2) + x_i).view(-1, 2, 5).relu_(),
+    "columns": lambda self, x_j, e: x_j[:, [0, -1, 3]] * e.view(-1, 2, 5)[..., [4, 1, 0]].sum(1),
+    "masks": lambda self, x_j, e: x_j * (e > 1).any(1, True) + e * (e > -1).all(1)[:, None],
     "negative ids": lambda self, x_j, index: x_j * self.table[index % 3 - 2],
     "no gradient": lambda self, x_j, e: torch.no_grad()(torch.sigmoid)(e) * x_j,
     "a real tensor of the edges": lambda self, x_j: x_j * ATTR + ATTR[:, :1],
