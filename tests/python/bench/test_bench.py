@@ -187,7 +187,7 @@ def test_a_layer_that_loses_an_edge_is_refused(monkeypatch, no_timing):
 
 @pytest.mark.parametrize("family", ["epoch", "gat"])
 def test_a_layer_on_the_stock_path_is_refused(family, monkeypatch, no_timing):
-    monkeypatch.setattr("rowfold.nn._fused_layer.FusedLayer._layer_obstacle", lambda _: "a reason")
+    monkeypatch.setattr("rowfold.nn._fused_layer._instance_obstacle", lambda _: "a reason")
     assert "ran PyG's code, not its kernels" in error_of(*TINY, "--only", family)
 
 

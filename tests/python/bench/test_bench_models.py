@@ -75,7 +75,7 @@ def test_a_wrong_or_stock_layer_is_refused(arguments, fault, results_of, monkeyp
     if fault == "disagree":
         monkeypatch.setattr(rowfold.nn.SAGEConv, "forward", lambda *args: 1.01 * forward(*args))
     else:
-        monkeypatch.setattr(rowfold.nn.SAGEConv, "_layer_obstacle", lambda _: "a reason")
+        monkeypatch.setattr("rowfold.nn._fused_layer._instance_obstacle", lambda _: "a reason")
     assert fault in results_of(*arguments)
 
 
