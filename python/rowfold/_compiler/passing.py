@@ -57,6 +57,8 @@ class Passing:
     def finish(self, out: Any = None) -> Any:
         """Computes `out`, and every other lazy tensor that is still held."""
         self.recording.finish()
+        if type(out) in (tuple, list):
+            return type(out)([self.finish(item) for item in out])
         return out.recording.real(out.record) if type(out) is Lazy else out
 
 

@@ -20,6 +20,7 @@ from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.lowering import Argument
 from rowfold._compiler.shaped import Shaped, same
+from rowfold._native.torch_compat import CAN_SWAP_TENSORS
 
 _LIBRARIES = (
     os.path.dirname(torch.__file__) + os.sep,
@@ -143,7 +144,8 @@ class Recording:
         reals, owned = [], set()
         for x in tensors:
             real, record = self.real(x.record), x.record
-            if self.call.is_traced or type(real) not in (Tensor, torch.nn.Parameter):
+            is_plain = type(real) in (Tensor, torch.nn.Parameter)
+            if self.call.is_traced or not (is_plain and CAN_SWAP_TENSORS):
                 record.real = real  # It stays lazy in name, and passes each call on.
                 continue
             with torch._C.DisableTorchFunctionSubclass():

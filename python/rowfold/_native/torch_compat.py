@@ -4,6 +4,7 @@ import torch
 
 # Older releases get plain autograd Functions: eager mode works, and compiling is not supported.
 HAS_OPERATORS = hasattr(torch.Tag, "cudagraph_unsafe")
+CAN_SWAP_TENSORS = hasattr(torch.Tensor, "_use_count")
 
 
 def key_bits(*keys: torch._C.DispatchKey) -> int:
