@@ -86,10 +86,11 @@ def report(model: torch.nn.Module, details: bool = False) -> list[LayerReport]:
     ]
     cells = [(row.name or "(the model)", row.layer) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    describers = _libraries(model) if details else []
     for (name, layer), row in zip(cells, rows, strict=True):
         outcome = row.path if row.reason is None else f"{row.path}: {row.reason}"
         print(f"{name:{widths[0]}}  {layer:{widths[1]}}  {outcome}")
-        for library in _libraries(model) if details and row.path == "fast" else ():
+        for library in describers if row.path == "fast" else ():
             for line in library.describe(model.get_submodule(row.name)):
                 print(f"    {line}")
     fast = sum(row.path == "fast" for row in rows)

@@ -21,7 +21,7 @@ from rowfold._compiler.shaped import LACKING, MIXES, Shaped, UnsupportedError, s
 _INTEGERS = (torch.int32, torch.int64)
 # These keep an index what it is: one number for each edge, perhaps repeated.
 _RESHAPING = frozenset(("view", "reshape", "unsqueeze", "squeeze", "contiguous", "long", "clone"))
-_REPEATING = frozenset(("expand", "expand_as", "repeat"))
+_REPEATING = frozenset(("expand", "repeat"))
 _ASSIGNING = frozenset(
     ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__")
 )
@@ -148,8 +148,7 @@ def gather(recording: Recording, x: Tensor, dim: int, end: Level) -> Any:
 def _rows(
     recording: Recording, like: Shaped, dtype: torch.dtype, level: Level, rows: int
 ) -> Tensor:
-    like = like if torch.is_grad_enabled() else like.having(ir.detach(like.value))
-    return recording.lazy(Record(Argument(like, dtype), level, rows))
+    return recording.lazy(Record(Argument(like.in_grad_mode(), dtype), level, rows))
 
 
 def _select(recording: Recording, x: Any, dim: Any, index: Any, wraps: bool = False) -> Any:

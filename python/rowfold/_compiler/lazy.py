@@ -184,8 +184,7 @@ def _reshaped(recording: Recording, func: Any, parent: Record, args: Sequence[An
     sizes, change = _sizes(args), _RESHAPES[func]
     if parent.level is UNIFORM:
         raise UnsupportedError(LACKING)
-    like = change(parent.argument.shaped, sizes, parent.rows)
-    like = like if torch.is_grad_enabled() else like.having(ir.detach(like.value))
+    like = change(parent.argument.shaped, sizes, parent.rows).in_grad_mode()
     make = _replay(Tensor.expand if change is shaped.expand else Tensor.reshape, [sizes], {}, None)
     argument = Argument(like, parent.argument.dtype)
     return recording.lazy(Record(argument, parent.level, parent.rows, make, parent))
@@ -262,13 +261,10 @@ def _lowered(recording: Recording, func: Any, args: Any, kwargs: Any, lazy: Sequ
     if is_whole and first and lowered.results == ((first.argument, first.argument),):
         return args[0]
     for place, (argument, alias) in enumerate(lowered.results):
-        if not torch.is_grad_enabled() and not lowered.changes_first:
-            argument = Argument(
-                argument.shaped.having(ir.detach(argument.shaped.value)), argument.dtype
-            )
         kind = (UNIFORM, 1) if argument.shaped.axis is None else (level, rows)
         if lowered.changes_first:
             return _changed(recording, args[0] if args else None, Record(argument, *kind))
+        argument = Argument(argument.shaped.in_grad_mode(), argument.dtype)
         if alias is None:
             outputs.append(recording.lazy(Record(argument, *kind)))
             continue

@@ -7,11 +7,14 @@ from torch import Tensor
 
 from rowfold._compiler import indexing
 from rowfold._compiler.call import Call
-from rowfold._compiler.ir import EDGE, TARGET, Level
+from rowfold._compiler.ir import EDGE, SOURCE, TARGET, Level
 from rowfold._compiler.lazy import Lazy
 from rowfold._compiler.recording import Recording
 from rowfold._compiler.shaped import UnsupportedError, holds
 from rowfold.graph import Graph
+
+# The parameters through which a message asks for `index(end)`, under PyG's names.
+INDICES = {"index": TARGET, "edge_index_i": TARGET, "edge_index_j": SOURCE, "edge_index": EDGE}
 
 
 class Edges(NamedTuple):

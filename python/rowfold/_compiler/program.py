@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold._compiler import execution, ir, rewrites
+from rowfold._compiler import execution, ir, rewrites, slabs
 from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.schedule import NARROW, Schedule
@@ -56,6 +56,10 @@ class Program:
         return [
             x.clone(memory_format=torch.contiguous_format) if shared else x for x, shared in pairs
         ]
+
+    @functools.cached_property
+    def numbers_per_edge(self) -> int:
+        return sum(slabs.numbers_per_edge(sweep.sinks) for sweep in self.schedule.sweeps)
 
     @functools.cached_property
     def description(self) -> list[str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rowfold._compiler import costs, ir, slabs
+from rowfold._compiler import costs, ir
 from rowfold._compiler.ir import EDGE, SINKS, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.sweep import Sweep, sweep_of
 
@@ -23,7 +23,6 @@ class Schedule:
     def __init__(self, roots: Sequence[Value]) -> None:
         self.roots = roots
         self.inputs = [value for value in ir.walk(roots) if value.op == "input"]
-        self.sweeps: list[Sweep] = []
         self.steps: list[_Step] = []
         self._done = set(self.inputs)
         self._stages: dict[Value, int] = {}
@@ -54,8 +53,9 @@ class Schedule:
                 work.update({y.level: costs.of(y)})
         return work
 
-    def numbers_per_edge(self) -> int:
-        return sum(slabs.numbers_per_edge(sweep.sinks) for sweep in self.sweeps)
+    @property
+    def sweeps(self) -> list[Sweep]:
+        return [step.sweep for step in self.steps if step.sweep is not None]
 
     def _add(self, root: Value) -> None:
         for y in ir.walk([root], lambda value: value in self._done or value.op in SINKS):
@@ -75,7 +75,6 @@ class Schedule:
             self._add_part(part, earlier)
 
     def _add_part(self, sinks: list[Value], earlier: list[Value]) -> None:
-
         def is_outside(x: Value) -> bool:
             if x.level is UNIFORM and x.op in ("constant", "expand"):
                 return False
@@ -96,7 +95,6 @@ class Schedule:
         sweep = sweep_of(ir.rewrite(sinks, lambda y: y, numbered))
         args = [ir.store(x) if x in earlier else x for x in outside]
         self.steps.append(_Step(sweep, args, sinks, []))
-        self.sweeps.append(sweep)
         self._done.update(sinks)
 
     def _worth_storing(self) -> dict[Value, int]:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from rowfold._compiler import ir
 from rowfold._compiler.ir import Value
 
@@ -27,6 +29,10 @@ class Shaped(NamedTuple):
 
     def having(self, value: Value) -> "Shaped":
         return Shaped(value, self.dims, self.axis)
+
+    def in_grad_mode(self) -> "Shaped":
+        """Detached, if gradients are off just now."""
+        return self if torch.is_grad_enabled() else self.having(ir.detach(self.value))
 
     def within(self, dim: int) -> int:
         """`dim`, counted from 0. It may not be that of the rows."""

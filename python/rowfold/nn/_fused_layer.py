@@ -121,15 +121,11 @@ class FusedLayer(MessagePassing):
             reason = "it needs the whole graph"
         elif not self._takes_blocks and is_block(self, x, edge_index):
             reason = "the graph is a block, and the layer needs the targets of every source"
-        if self._declines(edge_index, x, reason or self._layer_obstacle()):
-            raise _DeclinedError
-
-    def _declines(self, edge_index: Any, x: Any, reason: str | None) -> bool:
-        """Whether this call has to take the stock path, for `reason` or any that layers share."""
-        reason = reason or _feature_obstacle(self, x) or adjacency_obstacle(self, edge_index)
-        reason = _obstacle(self, edge_index, reason)
+        reason = reason or self._layer_obstacle() or _feature_obstacle(self, x)
+        reason = _obstacle(self, edge_index, reason or adjacency_obstacle(self, edge_index))
         note_path(self, reason)
-        return reason is not None
+        if reason is not None:
+            raise _DeclinedError
 
     def _fused_reduction(self) -> Reduction:
         return reduction_of(self._modules.get("aggr_module"))

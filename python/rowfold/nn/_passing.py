@@ -12,8 +12,9 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import SparseTensor
 
 from rowfold._compiler import entry
-from rowfold._compiler.ir import EDGE, SOURCE, TARGET
-from rowfold._compiler.passing import Edges
+from rowfold._compiler.ir import SOURCE, TARGET
+from rowfold._compiler.passing import INDICES, Edges
+from rowfold._compiler.program import Program
 from rowfold._compiler.recording import Recording, RestartError
 from rowfold._native.calls import REDUCTIONS
 from rowfold._torch.obstacles import kernel_obstacle, note_path
@@ -26,7 +27,6 @@ from rowfold.nn._propagation import reduction_of
 
 _AGGREGATE = _steps.pygs_code(MessagePassing.aggregate)
 _STEPS = {"propagate": ("message", "aggregate", "update"), "edge_updater": ("edge_update",)}
-_INDICES = {"index": TARGET, "edge_index_i": TARGET, "edge_index_j": SOURCE, "edge_index": EDGE}
 # On a GPU, slabs only save memory. They are used once stock code would make this many numbers.
 _LEAST_GPU_NUMBERS = 1 << 29
 
@@ -37,7 +37,7 @@ class _History:
     def __init__(self) -> None:
         self.restarts: dict[Any, str] = {}  # By what the layer was made of.
         self.numbers_per_edge: dict[str, int] = {}
-        self.description: dict[str, list[str]] = {}
+        self.programs: dict[str, list[Program]] = {}
 
 
 _histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
@@ -46,7 +46,7 @@ _histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary
 def description_of(layer: Any) -> list[str]:
     """What the last compiled calls hoisted and fused."""
     history = _histories.get(layer) or _History()
-    return [line for lines in history.description.values() for line in lines]
+    return [line for last in history.programs.values() for p in last for line in p.description]
 
 
 class Round:
@@ -142,11 +142,9 @@ class Round:
             reason = "its message has a statistic over all edges"
         self._note(reason)
         history = _histories.get(self.layer) or _histories.setdefault(self.layer, _History())
-        history.description[self.name] = [line for p in programs for line in p.description]
+        history.programs[self.name] = programs
         if recording.call.device.type != "cpu":
-            history.numbers_per_edge[self.name] = sum(
-                p.schedule.numbers_per_edge() for p in programs
-            )
+            history.numbers_per_edge[self.name] = sum(p.numbers_per_edge for p in programs)
 
     def _note(self, reason: str | None) -> None:
         if self.partition and reason:
@@ -221,8 +219,8 @@ class Round:
             if name.endswith("_i"):
                 return passing.gather(as_dense(x), dim, TARGET)
             return passing.gather(with_halo(self.partition, as_dense(x), dim), dim, SOURCE)
-        if name in _INDICES:
-            return passing.index(_INDICES[name])
+        if name in INDICES:
+            return passing.index(INDICES[name])
         if name not in self.users:
             sizes = {"size_j": self.graph.num_src, "size": self.sizes, "ptr": None, "adj_t": None}
             return sizes.get(name, self.graph.num_dst)

@@ -12,14 +12,13 @@ import torch  # noqa: E402
 from torch import Tensor  # noqa: E402
 
 from rowfold._compiler import entry  # noqa: E402
-from rowfold._compiler.ir import EDGE, SOURCE, TARGET  # noqa: E402
-from rowfold._compiler.passing import Edges, Unfused  # noqa: E402
+from rowfold._compiler.ir import SOURCE, TARGET  # noqa: E402
+from rowfold._compiler.passing import INDICES, Edges, Unfused  # noqa: E402
 from rowfold._compiler.recording import RestartError  # noqa: E402
 from rowfold._torch.obstacles import kernel_obstacle  # noqa: E402
 from rowfold.graph import Graph, check_graph  # noqa: E402
 
 _REDUCTIONS = ("sum", "mean", "min", "max", None)
-_INDICES = {"index": TARGET, "edge_index_i": TARGET, "edge_index_j": SOURCE, "edge_index": EDGE}
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -45,8 +44,8 @@ def propagate(
     edges = Edges(g, None, False, torch.device(g.device))
 
     def argument(passing: Any, name: str, value: Any) -> Any:
-        if name in _INDICES and name not in arguments:
-            return passing.index(_INDICES[name])
+        if name in INDICES and name not in arguments:
+            return passing.index(INDICES[name])
         if not isinstance(value, Tensor):
             return value
         if name in arguments:
@@ -79,7 +78,7 @@ def _given(g: Graph, message: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     for name, parameter in parameters.items():
         if name in arguments:
             given[name] = arguments[name]
-        elif name in sizes or name in _INDICES:
+        elif name in sizes or name in INDICES:
             given[name] = sizes.get(name)
         elif name.endswith(("_i", "_j")) and name[:-2] in arguments:
             given[name] = _features(g, name[:-2], arguments[name[:-2]], name.endswith("_i"))
