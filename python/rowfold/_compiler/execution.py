@@ -12,11 +12,11 @@ from rowfold._compiler.call import Call
 from rowfold._compiler.gradients import gradients
 from rowfold._compiler.in_torch import OPERATIONS
 from rowfold._compiler.ir import Value
+from rowfold._compiler.kernels import KERNELS
 from rowfold._compiler.schedule import Schedule
 from rowfold._compiler.sweep import Sweep, sweep_of
 from rowfold._native.torch_arrays import without_autocast
 from rowfold._native.torch_operators import needs_grad, register
-from rowfold._torch import aggregate
 from rowfold._torch.library import locate
 from rowfold.graph import Graph
 
@@ -52,12 +52,7 @@ def _at_nodes(y: Value, call: Call, *args: Tensor) -> Tensor:
             return call.guarded(args[0], y.level)
         case "clear":
             return call.cleared(args[0], y.level)
-    x, weight = args[0], args[1].to(call.dtype) if len(args) > 1 else None
-    if weight is None or weight.shape[1] == 1:
-        flat = None if weight is None else weight.squeeze(1)
-        return aggregate.aggregate(call.graph, x, flat, y.attrs[0])
-    by_head = x.unflatten(1, (weight.shape[1], -1))
-    return aggregate.aggregate(call.graph, by_head, weight, y.attrs[0]).flatten(1)
+    return KERNELS[y.op](y, call, *(x.to(call.dtype) for x in args))
 
 
 def _run_sweep(sweep: Sweep, call: Call, inputs: list[Tensor]) -> Any:

@@ -26,6 +26,12 @@ UNIFORM, SOURCE, TARGET, EDGE, TABLE = Level
 
 # These take the edges' values out of a sweep over the graph.
 SINKS = frozenset(("fold", "scatter", "extremum", "winner", "total", "squares", "outer", "store"))
+# These are whole calls of the tuned kernels.
+KERNELS = frozenset(("aggregate", "attention", "dots"))
+# These have a row in memory for each edge.
+WRITTEN = frozenset(("input", "store", "dots"))
+# So few numbers may be written out for each edge, if they come from far more.
+NARROW = 16
 _CONSTANT = frozenset(("detach", "largest", "winner", "lt", "le", "eq", "floor"))
 
 
@@ -63,7 +69,7 @@ class Value:
 
     def on(self, *args: "Value") -> "Value":
         """The same operation on other arguments."""
-        fixed = self.op in SINKS or self.op in ("gather", "lookup", "random", "aggregate")
+        fixed = self.op in SINKS or self.op in KERNELS or self.op in ("gather", "lookup", "random")
         level = self.level if fixed or not args else None
         return make(self.op, args, self.attrs, self.width, level)
 
@@ -82,7 +88,7 @@ def make(
     value = Value()
     value.op, value.args, value.attrs, value.width, value.level = key
     value.home = level
-    if level is EDGE and args and op not in ("store", "lookup", "random", "won"):
+    if level is EDGE and args and op not in (*WRITTEN, "lookup", "random", "won"):
         value.home = _join(arg.home for arg in args)
     differentiable = op not in _CONSTANT and any(arg.needs_grad for arg in args)
     value.needs_grad = attrs[1] if op == "input" else differentiable
@@ -264,6 +270,18 @@ def rewrite(
         if value not in new:
             new[value] = rule(value.on(*(new[arg] for arg in value.args)))
     return tuple(new[root] for root in roots)
+
+
+def at_nodes(x: Value) -> Value:
+    """`x`, which depends on one end of an edge alone, for each node at that end."""
+
+    def ungathered(value: Value) -> Value:
+        return make("guard", value.args, (), value.width)
+
+    leaves = walk([x], lambda value: value.op == "gather" or value.level is UNIFORM)
+    known = {value: ungathered(value) for value in leaves if value.op == "gather"}
+    known |= {value: value for value in leaves if value.level is UNIFORM}
+    return rewrite([x], lambda value: value, known)[0]
 
 
 def is_sparse(x: Value) -> bool:

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 from rowfold._compiler import indexing, ir, shaped
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level
 from rowfold._compiler.lowering import Argument, Lowered, Nested, Number, lower
+from rowfold._compiler.matching import SOFTMAX_EPSILON
 from rowfold._compiler.recording import Record, Recording
 from rowfold._compiler.shaped import LACKING, UnsupportedError, holds, same
 from rowfold._native.torch_compat import autocast_dtype
@@ -35,8 +36,11 @@ _CAUSES = {
     ),
     **dict.fromkeys(("__repr__", "__format__"), "it prints a tensor"),
 }
-# These choose a dimension or a cheaper formula, and so are part of the program.
-_FIXED_NUMBERS = frozenset((*range(-4, 5), 0.5, -0.5, math.inf, -math.inf))
+# These choose a dimension, a cheaper formula or a kernel, and so are part of the program.
+_USUAL_SLOPES = (0.01, 0.1, 0.2)
+_FIXED_NUMBERS = frozenset(
+    (*range(-4, 5), 0.5, -0.5, math.inf, -math.inf, *_USUAL_SLOPES, SOFTMAX_EPSILON)
+)
 _FILLS = {Tensor.new_zeros: 0, Tensor.new_ones: 1}
 # These read only the dtype, the device or the shape of that argument.
 _LIKE_FIRST = frozenset((Tensor.new_tensor, Tensor.new_full, Tensor.new_empty, *_FILLS))

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from rowfold._compiler import execution, ir, rewrites, slabs
 from rowfold._compiler.call import Call
-from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
-from rowfold._compiler.schedule import NARROW, Schedule
+from rowfold._compiler.ir import EDGE, NARROW, SOURCE, TARGET, UNIFORM, Level, Value
+from rowfold._compiler.schedule import Schedule
 from rowfold._compiler.shaped import holds
 from rowfold._torch import dense
 
 # Their results are new tensors that no backward pass has saved, which a caller may thus change.
-_FRESH = ir.SINKS | {"aggregate", "add", "sub", "mul", "div", "product", "count"}
+_FRESH = ir.SINKS | {"aggregate", "dots", "add", "sub", "mul", "div", "product", "count"}
 _SMALL_GRAPH = 50_000  # Edges.
 
 
@@ -68,6 +68,8 @@ class Program:
             y = step.results[0]
             if y.op == "aggregate":
                 lines.append(f"the kernel for {'a weighted ' * (len(y.args) > 1)}{y.attrs[0]}")
+            elif y.op in ir.KERNELS:
+                lines.append(f"the kernel for {_KERNEL_NAMES[(*y.attrs, y.op)[0]]}")
             elif y.level in at_nodes and y.op not in ir.SINKS:
                 at_nodes[y.level][y.op] += 1
         for sweep in self.schedule.sweeps:
@@ -88,6 +90,12 @@ _NAMES = {
     "leak": "leaky_relu",
     "fold": "sum over neighbours",
     "extremum": "max over neighbours",
+}
+_KERNEL_NAMES = {
+    "gat": "attention",
+    "gatv2": "GATv2's attention",
+    "dot": "dot-product attention",
+    "dots": "dot products",
 }
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from rowfold._compiler import ir
+from rowfold._compiler import ir, matching
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 
 # A product this shallow costs less than a gather, and a difference of positions would lose digits.
@@ -19,9 +19,11 @@ def optimized(roots: Sequence[Value], ends: Collection[Level], on_cpu: bool) -> 
     """`ends` are the levels that have no more rows than there are edges."""
     roots = ir.rewrite(roots, _reassociate)
     roots = ir.rewrite(roots, partial(_split, ends))
+    roots = ir.rewrite(roots, partial(matching.attention, ends, ir.uses(roots)))
     roots = ir.rewrite(roots, partial(_sink, ends, ir.uses(roots)))
     roots = ir.rewrite(roots, partial(_hoist, ends))
-    roots = ir.rewrite(roots, partial(_match, on_cpu))
+    roots = ir.rewrite(roots, partial(matching.neighbour, on_cpu))
+    roots = ir.rewrite(roots, partial(matching.dots, ends))
     return ir.rewrite(roots, _as_dots) if on_cpu else roots
 
 
@@ -124,9 +126,9 @@ def _sink(ends: Collection[Level], uses: Counter[Value], y: Value) -> Value:
         """The fold of `x` times a weight of one number for each edge."""
         varying, fixed = factors(x)
         if varying is None:
-            return _at_nodes(x) * (ir.fold(weight, level) if weight else ir.count(level))
+            return ir.at_nodes(x) * (ir.fold(weight, level) if weight else ir.count(level))
         if fixed is not None:
-            return summed(varying, weight) * _at_nodes(fixed)
+            return summed(varying, weight) * ir.at_nodes(fixed)
         if x.op == "mul" and x.width > 1:
             for a, b in (x.args, x.args[::-1]):
                 if b.op == "expand" and b.args[0].width == 1 and is_movable(a):
@@ -150,18 +152,8 @@ def _past_extremum(y: Value) -> Value:
         return x.on(best, best)
     for varying, fixed in (x.args, x.args[::-1]) if x.op == "add" and x.home is EDGE else ():
         if fixed.home is TARGET:
-            return ir.make("clear", [y.on(varying) + _at_nodes(fixed)], (), y.width)
+            return ir.make("clear", [y.on(varying) + ir.at_nodes(fixed)], (), y.width)
     return y
-
-
-def _at_nodes(x: Value) -> Value:
-    def ungathered(value: Value) -> Value:
-        return ir.make("guard", value.args, (), value.width)
-
-    leaves = ir.walk([x], lambda value: value.op == "gather" or value.level is UNIFORM)
-    known = {value: ungathered(value) for value in leaves if value.op == "gather"}
-    known |= {value: value for value in leaves if value.level is UNIFORM}
-    return ir.rewrite([x], lambda value: value, known)[0]
 
 
 def _hoist(ends: Collection[Level], y: Value) -> Value:
@@ -172,28 +164,9 @@ def _hoist(ends: Collection[Level], y: Value) -> Value:
             return x
         if x.op in ("expand", "cut", "detach"):  # These cost an edge nothing.
             return x.on(hoisted(x.args[0]))
-        return ir.gather(_at_nodes(x))
+        return ir.gather(ir.at_nodes(x))
 
     return y.on(*map(hoisted, y.args)) if y.home is EDGE or y.op in ir.SINKS else y
-
-
-def _match(on_cpu: bool, y: Value) -> Value:
-    """Hands the plain or weighted neighbour to the kernels of `rowfold.aggregate`."""
-    if y.op not in ("fold", "extremum") or y.level is not TARGET:
-        return y
-    x, name = y.args[0], y.attrs or ("sum",)
-    if x.op == "gather" and x.home is SOURCE:
-        return ir.make("aggregate", x.args, name, y.width, TARGET)
-    for rows, weight in (x.args, x.args[::-1]) if x.op == "mul" else ():
-        if y.width > 1 and (weight.op != "expand" or weight.attrs[1] != 1):
-            continue
-        weight = weight.args[0] if y.width > 1 else weight
-        if rows.op != "gather" or rows.home is not SOURCE or weight.level is not EDGE:
-            continue
-        if weight.op == "input" or not on_cpu:
-            weight = weight if weight.op == "input" else ir.store(weight)
-            return ir.make("aggregate", [rows.args[0], weight], name, y.width, TARGET)
-    return y
 
 
 def _as_dots(y: Value) -> Value:

@@ -5,11 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rowfold._compiler import costs, ir
-from rowfold._compiler.ir import EDGE, SINKS, SOURCE, TARGET, UNIFORM, Level, Value
+from rowfold._compiler.ir import EDGE, NARROW, SINKS, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.sweep import Sweep, sweep_of
-
-# A value this narrow is written out for the later sweeps, if it comes from far wider ones.
-NARROW = 16
 
 
 class _Step(NamedTuple):
@@ -46,8 +43,8 @@ class Schedule:
             if sweep is not None:
                 inner = [x for x in ir.walk(sweep.sinks) if x.level is EDGE or x.op in SINKS]
                 work.update({UNIFORM: costs.SWEEP, EDGE: sum(map(costs.of, inner))})
-            elif y.op == "aggregate":
-                work.update({UNIFORM: 2 * costs.STEP, EDGE: y.width})
+            elif y.op in ir.KERNELS:
+                work.update({UNIFORM: 2 * costs.STEP, EDGE: max(y.width, y.args[0].width)})
             else:
                 work.update({UNIFORM: costs.STEP})
                 work.update({y.level: costs.of(y)})
@@ -78,9 +75,7 @@ class Schedule:
         def is_outside(x: Value) -> bool:
             if x.level is UNIFORM and x.op in ("constant", "expand"):
                 return False
-            return x not in sinks and (
-                x.level is not EDGE or x.op in ("input", "store") or x in earlier
-            )
+            return x not in sinks and (x.level is not EDGE or x.op in ir.WRITTEN or x in earlier)
 
         values = ir.walk(sinks, is_outside)
         weights = [y.args[1] for y in values if y.op == "product" and not is_outside(y)]
@@ -101,7 +96,7 @@ class Schedule:
         """Such values as an attention's logits, each with the first stage that has it."""
 
         def cone(roots: Sequence[Value], stops: Callable[[Value], bool]) -> list[Value]:
-            found = ir.walk(roots, lambda x: x.level is not EDGE or x.op == "store" or stops(x))
+            found = ir.walk(roots, lambda x: x.level is not EDGE or x.op in ir.WRITTEN or stops(x))
             return [x for x in found if x.level is EDGE]
 
         def args_at(stage: int) -> list[Value]:
@@ -111,7 +106,7 @@ class Schedule:
         sharers = Counter(x for values in cones.values() for x in values)
 
         def pays(x: Value) -> bool:
-            if sharers[x] < 2 or x.width > NARROW or x.op == "store":
+            if sharers[x] < 2 or x.width > NARROW or x.op in ir.WRITTEN:
                 return False
             return max(y.width for y in cone([x], lambda _: False)) >= 4 * x.width
 

@@ -25,8 +25,9 @@ def aggregate(graph: Graph, x: Tensor, weight: Tensor | None, reduce: str) -> Te
     return out
 
 
-def edge_dot(graph: Graph, x_src: Tensor, x_dst: Tensor) -> Tensor:
-    out: Tensor = _edge_dot(*locate(graph), x_src, x_dst, "sum", None)
+def edge_dot(graph: Graph, x_src: Tensor, x_dst: Tensor, edges: int | None = None) -> Tensor:
+    """Traced code that knows the number of `edges` keeps its symbol by passing it."""
+    out: Tensor = _edge_dot(*locate(graph), x_src, x_dst, "sum", edges)
     return out
 
 
