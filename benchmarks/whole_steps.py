@@ -9,17 +9,21 @@ import json
 import random
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from real_models import MODELS
 from real_models.workload import Workload
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 import rowfold
 from rowfold._system.memory import peak_memory
 from rowfold.cli.bench.case import OURS, Row
 from rowfold.cli.bench.check import (
+    MismatchError,
     Results,
     compare_network,
     comparing,
@@ -78,6 +82,20 @@ class Side:
         return peak.bytes
 
 
+def _check(ours: Results, theirs: Side) -> None:
+    try:
+        compare_network(ours, theirs.results())
+    except MismatchError:  # Torch's batch norm loses digits over many rows, so float64 decides.
+        wide = tree_map_only(Tensor, _widened, theirs.workload.arguments)
+        judge = Side(replace(theirs.workload, arguments=wide), PYG)
+        judge.model.double()
+        compare_network(ours, judge.results())
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.double() if x.is_floating_point() else x
+
+
 def _timed(ours: Any, theirs: Any, form: str, settings: Settings, warm_ups: int = 1) -> Row:
     timers = [Timer(call, _CPU.synchronize) for call in (ours, theirs)]
     for timer in timers:
@@ -95,7 +113,7 @@ def _rows(workload: Workload, compiles: bool, settings: Settings) -> Iterator[Ro
         yield {"pass": "compiled"} | _timed(ours.train, theirs.train, "compiled", settings, 2)
         return
     with comparing(OURS, PYG):
-        compare_network(ours.results(), theirs.results())
+        _check(ours.results(), theirs)
     training = _timed(ours.train, theirs.train, "eager", settings)
     yield {"pass": "training", "memory": {OURS: ours.peak(), PYG: theirs.peak()}} | training
     yield {"pass": "inference"} | _timed(ours.infer, theirs.infer, "eager", settings)

@@ -50,6 +50,8 @@ if _typing.TYPE_CHECKING:
     from rowfold._accelerate import accelerate as accelerate
     from rowfold._accelerate import report as report
     from rowfold._accelerate import restore as restore
+    from rowfold._models.profile import Share as Share
+    from rowfold._models.profile import profile as profile
     from rowfold.ops.messages import propagate as propagate
     from rowfold.ops.sparse_matrix import sparse as sparse
 
@@ -89,7 +91,9 @@ _old_pickles.install()
 _LAZY_PACKAGES = ("nn", "dgl", "embedding", "torchrec")
 _LAZY_NAMES = {
     "LayerReport": "_accelerate",
+    "Share": "_models.profile",
     "accelerate": "_accelerate",
+    "profile": "_models.profile",
     "propagate": "ops.messages",
     "report": "_accelerate",
     "restore": "_accelerate",

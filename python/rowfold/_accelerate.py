@@ -10,6 +10,9 @@ require("torch", "rowfold.accelerate", only=("torch",))
 
 import torch  # noqa: E402
 
+from rowfold import pickled  # noqa: E402, F401
+from rowfold._models import accelerate as models  # noqa: E402
+
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 # Each library's side, and the packages of its classes. A side is loaded only for a model that holds
@@ -18,6 +21,7 @@ _LIBRARIES = {
     "rowfold.nn._accelerate": ("torch_geometric.", "rowfold.nn"),
     "rowfold.dgl._accelerate": ("dgl.", "rowfold.dgl"),
 }
+_DENSE = (torch.nn.Linear, torch.nn.Dropout)
 
 
 class _Library(Protocol):
@@ -46,14 +50,18 @@ LayerReport.__module__ = "rowfold"  # For pickles.
 
 
 def accelerate(model: Model) -> Model:
-    """Put the PyG and DGL layers in `model` on rowfold's kernels, in place, and return `model`.
+    """Put `model` on rowfold's kernels, in place, and return `model`.
 
-    Only the layers' classes change: parameters, optimizers, hooks and checkpoints stay valid.
+    That covers its PyG and DGL layers and, on the CPU, its dropout, dense products and gathers of
+    rows. Only classes change: parameters, optimizers, hooks and checkpoints stay valid.
     """
-    for library in _libraries(model):
+    libraries = _libraries(model)
+    for library in libraries:
         library.accelerate(model)
+    models.accelerate(model, lambda module: any(each.is_layer(module) for each in libraries))
     layers = _layers(model)
-    if all(reason for _, _, reason in layers):
+    is_dense = any(isinstance(module, _DENSE) for module in [*model.modules()][1:])
+    if all(reason for _, _, reason in layers) and (layers or not is_dense):
         reasons = sorted({f"{type(layer).__name__}: {reason}" for _, layer, reason in layers})
         why = "; ".join(reasons) or (
             "it has no message-passing layer of PyG or DGL. For torch.sparse.mm(adj, x), use "
@@ -67,9 +75,11 @@ def accelerate(model: Model) -> Model:
 
 
 def restore(model: Model) -> Model:
-    """Turn rowfold's layers in `model` into PyG's and DGL's own, in place, and return `model`."""
-    for library in _libraries(model):
-        for module in model.modules():
+    """Undo `accelerate`, in place, and return `model`. Rowfold's layers become PyG's and DGL's."""
+    libraries = _libraries(model)
+    for module in model.modules():
+        models.restore(module)
+        for library in libraries:
             library.restore(module)
     return model
 

@@ -8,6 +8,7 @@
 #include "bindings/context.h"
 #include "bindings/signals.h"
 #include "core/runtime/openmp.h"
+#include "core/runtime/processor.h"
 #include "rowfold/runtime.h"
 
 NB_MODULE(_core, module) {  // NOLINT
@@ -30,6 +31,7 @@ NB_MODULE(_core, module) {  // NOLINT
   module.def("num_threads", num_threads);
   module.def("set_num_threads", set_num_threads);
   module.def("has_openmp", openmp::is_available);
+  module.def("is_amd", processor::is_amd);
   module.def("backends", backends);
   module.def("backend", backend);
   module.def("set_backend", set_backend);

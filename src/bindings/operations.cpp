@@ -5,6 +5,7 @@
 #include "bindings/choices.h"
 #include "bindings/context.h"
 #include "core/dense.h"
+#include "core/dropout.h"
 #include "core/gather_probe.h"
 #include "rowfold/aggregate.h"
 #include "rowfold/aggregate_linear.h"
@@ -103,6 +104,45 @@ void bind_aggregate_linear(nb::module_& module) {
       kOptional, kRequired, kWithoutGil);
 }
 
+void bind_dense(nb::module_& module) {
+  module.def(
+      "multiply",
+      [](const Input& tall, const Input& small, const Input& start, const Output& out,
+         bool is_transposed, bool rectifies, bool skips_zeros, const Context& context) {
+        multiply(view("tall", tall), view("small", small), view("start", start), view("out", out),
+                 context, {is_transposed, rectifies, skips_zeros});
+      },
+      kRequired, kRequired, kOptional, kRequired, kRequired, kRequired, kRequired, nb::arg(),
+      kWithoutGil);
+
+  module.def(
+      "multiply_transposed",
+      [](const Input& left, const Input& right, const Output& out, bool skips_zeros,
+         const Context& context) {
+        multiply_transposed(view("left", left), view("right", right), view("out", out), context,
+                            skips_zeros);
+      },
+      kRequired, kRequired, kRequired, kRequired, nb::arg(), kWithoutGil);
+
+  module.def(
+      "multiply_groups",
+      [](const Input& x, const Input& weights, const Input& y, const Input& sizes, int result,
+         const Context& context) {
+        const GroupedArgs args{view("x", x), view("weights", weights), view("y", y),
+                               view("sizes", sizes)};
+        multiply_groups(args, static_cast<GroupedResult>(result), context);
+      },
+      kWithoutGil);
+
+  module.def(
+      "dropout",
+      [](const Input& x, double chance, const Input& seed, const Output& out,
+         const Context& context) {
+        dropout(view("x", x), chance, view("seed", seed), view("out", out), context);
+      },
+      kRequired, nb::arg(), kRequired, kRequired, nb::arg(), kWithoutGil);
+}
+
 }  // namespace
 
 void bind_operations(nb::module_& module) {
@@ -110,6 +150,7 @@ void bind_operations(nb::module_& module) {
   bind_aggregate_relu(module);
   bind_quantized(module);
   bind_aggregate_linear(module);
+  bind_dense(module);
 
   bind_choices<Reduce>(module, "Reduce");
 
@@ -146,22 +187,6 @@ void bind_operations(nb::module_& module) {
                  context);
       },
       kWithoutGil);
-
-  module.def(
-      "multiply",
-      [](const Input& tall, const Input& small, const Input& start, const Output& out,
-         const Context& context) {
-        multiply(view("tall", tall), view("small", small), view("start", start), view("out", out),
-                 context);
-      },
-      kRequired, kRequired, kOptional, kRequired, nb::arg(), kWithoutGil);
-
-  module.def(
-      "multiply_transposed",
-      [](const Input& left, const Input& right, const Output& out, const Context& context) {
-        multiply_transposed(view("left", left), view("right", right), view("out", out), context);
-      },
-      kRequired, kRequired, kRequired, nb::arg(), kWithoutGil);
 
   module.def(
       "gather_probe",

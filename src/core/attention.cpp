@@ -7,6 +7,7 @@
 
 #include "core/attention_inputs.h"
 #include "core/check.h"
+#include "core/dropout.h"
 #include "core/kernels.h"
 
 namespace rowfold {
@@ -38,17 +39,6 @@ AttentionOutputsOf<Rows> rows_of(const AttentionOutputs& arrays) {
           rows_of(arrays.softmax)};
 }
 
-Dropout make_dropout(const AttentionOptions& options, Device device) {
-  const double p = options.dropout;
-  if (std::isnan(p) || p < 0 || p > 1) {
-    throw std::invalid_argument("dropout must be from 0 to 1, got " + std::to_string(p));
-  }
-  if (p == 0) return {};
-  Check("seed", options.seed, device).dtype(DType::kInt64).shape({1});
-  return {static_cast<const uint64_t*>(options.seed.data),
-          static_cast<uint32_t>(std::lround(p * kDrawRange)), p == 1 ? 0 : 1 / (1 - p)};
-}
-
 // Checks a call's arrays, and works out its sizes from them.
 class Validator {
  public:
@@ -57,7 +47,7 @@ class Validator {
     p_.score = options.score;
     p_.negative_slope = options.negative_slope;
     p_.scale = options.scale;
-    p_.dropout = make_dropout(options, graph.device());
+    p_.dropout = make_dropout(options.dropout, options.seed, graph.device());
     check_score_inputs();
     if (in_.edge_score) check_per_edge("edge_score", in_.edge_score);
     if (in_.edge_weight) check_per_edge("edge_weight", in_.edge_weight);

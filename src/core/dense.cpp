@@ -17,10 +17,12 @@ bool outgrows_caches(const ArrayView& array) {
 }
 
 void multiply(const ArrayView& tall, const ArrayView& small, const ArrayView& start,
-              const ArrayView& out, const Context& context) {
+              const ArrayView& out, const Context& context, MultiplyOptions options) {
   float_matrix("tall", tall);
-  float_matrix("small", small).rows(tall.shape[1], "column of tall");
-  const Shape shape{tall.shape[0], small.shape[1]};
+  const Check right = float_matrix("small", small);
+  const Shape shape{tall.shape[0], small.shape[options.small_is_transposed ? 0 : 1]};
+  right.shape(options.small_is_transposed ? Shape{shape[1], tall.shape[1]}
+                                          : Shape{tall.shape[1], shape[1]});
   const Check result = float_matrix("out", out);
   result.shape(shape).apart_from({&tall, &small});
   const bool in_place = start && start.data == out.data && start.strides[0] == out.strides[0];
@@ -34,12 +36,15 @@ void multiply(const ArrayView& tall, const ArrayView& small, const ArrayView& st
                  .right = rows_of(small),
                  .start = rows_of(start),
                  .out = rows_of(out),
-                 .stream = outgrows_caches(out) && !in_place},
+                 .stream = outgrows_caches(out) && !in_place,
+                 .right_is_transposed = options.small_is_transposed,
+                 .rectifies = options.rectifies,
+                 .skips_zeros = options.skips_zeros},
                 context);
 }
 
 void multiply_transposed(const ArrayView& left, const ArrayView& right, const ArrayView& out,
-                         const Context& context) {
+                         const Context& context, bool skips_zeros) {
   float_matrix("left", left);
   float_matrix("right", right).rows(left.shape[0], "row of left");
   float_matrix("out", out).shape({left.shape[1], right.shape[1]}).apart_from({&left, &right});
@@ -50,7 +55,8 @@ void multiply_transposed(const ArrayView& left, const ArrayView& right, const Ar
                  .transposed = true,
                  .left = rows_of(left),
                  .right = rows_of(right),
-                 .out = rows_of(out)},
+                 .out = rows_of(out),
+                 .skips_zeros = skips_zeros},
                 context);
 }
 

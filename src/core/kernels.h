@@ -219,6 +219,18 @@ struct UpdateProblem {
   uint32_t* owners = nullptr;            ///< [total_rows]
 };
 
+/// See core/dropout.h. Each run of numbers is a stream of draws.
+struct DropoutProblem {
+  static constexpr int64_t kRun = 4096;
+
+  DType dtype = DType::kNone;
+  int64_t size = 0;
+  uint64_t seed = 0;
+  Dropout draws;
+  void* x = nullptr;
+  void* out = nullptr;
+};
+
 /// out [rows, columns] = start + left [rows, depth] @ right [depth, columns], in float32.
 struct DenseProblem {
   int64_t rows = 0;
@@ -229,7 +241,10 @@ struct DenseProblem {
   Rows right;
   Rows start;
   Rows out;
-  bool stream = false;  ///< `out` is too large for any cache.
+  bool stream = false;               ///< `out` is too large for any cache.
+  bool right_is_transposed = false;  ///< It is [columns, depth].
+  bool rectifies = false;            ///< A ReLU follows.
+  bool skips_zeros = false;          ///< Those of `left`, whatever they would have multiplied.
 };
 
 /// A float32 sum of one head, whose result is the product's `left`. Its `out` is optional.
@@ -304,6 +319,7 @@ struct Kernels {
   bool (*spgemm_lengths)(const SpgemmProblem&, const Context&);
   bool (*spgemm)(const SpgemmProblem&, const Context&);
   void (*message)(const MessageProblem&, const Context&);
+  void (*dropout)(const DropoutProblem&, const Context&);
 };
 
 /// The back end for `device`. Throws if there is none, or if the context is for another device.

@@ -2,7 +2,7 @@
 // the other through a core's cache. The bits are those of the two kernels run one after the other.
 #include "core/host/sharing.h"
 #include "core/host/strategy.h"
-#include "cpu/kernels.h"
+#include "cpu/dense.h"
 
 namespace rowfold::ROWFOLD_TARGET {
 namespace {
@@ -67,6 +67,7 @@ class BlockwiseProduct {
         stride_(round_up(sum_.head_size, kLineBytes / sizeof(float))),
         threads_(sweep_threads(plan_, (product_.depth + product_.columns) * 4, context)),
         serial_{1, context.allocator},
+        weights_(product_, threads_, context),
         heavy_(context, plan_.stats.heavy_rows * stride_),
         blocks_(context, threads_ * kBlockRows * stride_) {
     aggregate_heavy_rows(sum_, {heavy_.data(), stride_}, context);
@@ -127,7 +128,7 @@ class BlockwiseProduct {
     part.left = block;
     part.start = from_row(product_.start, first);
     part.out = from_row(product_.out, first);
-    multiply(part, serial_);
+    multiply_rows(part, weights_, 0, rows);
   }
 
   const AggregateProblem& sum_;
@@ -136,6 +137,7 @@ class BlockwiseProduct {
   int64_t stride_;
   int threads_;
   Context serial_;
+  Panels weights_;
   Scratch<float> heavy_;
   Scratch<float> blocks_;
 };

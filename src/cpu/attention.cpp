@@ -38,8 +38,43 @@ void forward(const AttentionBackwardProblem& p, const Context& context) {
   if (p.out.weights.data != nullptr) run<A>(p, p.plan, WeightsPass<A>(p), {}, context);
 }
 
+// A GAT score's gradient at a target is the sum of those at its edges. If the sweep by source
+// leaves them in memory, they spare a second sweep over the values. That is allowed while they take
+// no more room than two copies of the values.
+bool needs_one_sweep(const AttentionBackwardProblem& p) {
+  const bool has_room = p.plan.num_edges <= 2 * p.plan.num_cols * p.value_size;
+  return p.score == Score::kGat && p.for_sources && p.for_targets &&
+         (has_room || p.grad_in.edge_feat.data != nullptr);
+}
+
 template <class A>
-void backward(const AttentionBackwardProblem& p, const Context& context) {
+void sum_by_target(const AttentionBackwardProblem& p, const Context& context) {
+  const Matrix<const A> terms(p.grad_in.edge_feat);
+  const PlanView& plan = p.plan;
+  const int threads = sweep_threads(plan, p.heads * int64_t{sizeof(A)}, context);
+  parallel_for(plan.num_rows, threads, [&](int64_t first, int64_t last, int) {
+    for (int64_t row = first; row < last; ++row) {
+      for_each_span<A>(p.heads, [&](auto span) {
+        Vec<A> sum{};
+        for (int64_t e = plan.offsets[row]; e < plan.offsets[row + 1]; ++e) {
+          prefetch(terms[plan.edge_ids[e + kBlockEdges]] + span.offset);
+          sum += load(terms[plan.edge_ids[e]], span);
+        }
+        store(Matrix<A>(p.grad_in.dst)[row], span, sum);
+      });
+    }
+  });
+}
+
+template <class A>
+void backward(const AttentionBackwardProblem& given, const Context& context) {
+  AttentionBackwardProblem p = given;
+  const bool is_one_sweep = needs_one_sweep(p);
+  const bool lacks_terms =
+      is_one_sweep && p.grad_in.edge_feat.data == nullptr && p.grad_in.dst.data != nullptr;
+  const Scratch<A> terms(context, lacks_terms ? p.plan.num_edges * p.heads : 0);
+  if (lacks_terms) p.grad_in.edge_feat = {terms.data(), p.heads};
+
   const int64_t rows = p.plan.num_rows;
   const Scratch<A> memory(context, rows * p.heads * kRecordFields);
   const Matrix<A> records(memory.data(), p.heads * kRecordFields);
@@ -56,6 +91,11 @@ void backward(const AttentionBackwardProblem& p, const Context& context) {
       run<A>(p, scorer.plan(), pass, scorer.sizes(), context);
     });
   };
+  if (is_one_sweep) {
+    run_stage(Stage::kOnlyBySource);
+    if (p.grad_in.dst.data != nullptr) sum_by_target<A>(p, context);
+    return;
+  }
   if (p.for_targets) run_stage(Stage::kByTarget);
   if (p.for_sources) run_stage(Stage::kBySource);
 }

@@ -21,6 +21,7 @@ extern constinit const Kernels kKernels{ROWFOLD_TARGET_NAME,
                                         aggregate_linear,
                                         spgemm_lengths,
                                         spgemm,
-                                        run_message};
+                                        run_message,
+                                        dropout};
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -25,6 +25,7 @@ void aggregate_linear(const LinearProblem& problem, const Context& context);
 bool spgemm_lengths(const SpgemmProblem& problem, const Context& context);
 bool spgemm(const SpgemmProblem& problem, const Context& context);
 void run_message(const MessageProblem& problem, const Context& context);
+void dropout(const DropoutProblem& problem, const Context& context);
 uint32_t gather_probe(const GatherProbeProblem& problem, const Context& context);
 
 template <class T>

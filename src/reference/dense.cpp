@@ -10,9 +10,11 @@ void multiply(const DenseProblem& p, const Context& /*context*/) {
     for (int64_t j = 0; j < p.columns; ++j) {
       double sum = p.start.data != nullptr ? at(p.start, i, j) : 0;
       for (int64_t k = 0; k < p.depth; ++k) {
-        sum += double{p.transposed ? at(p.left, k, i) : at(p.left, i, k)} * at(p.right, k, j);
+        const double factor = p.transposed ? at(p.left, k, i) : at(p.left, i, k);
+        if (p.skips_zeros && factor == 0) continue;
+        sum += factor * (p.right_is_transposed ? at(p.right, j, k) : at(p.right, k, j));
       }
-      at(p.out, i, j) = static_cast<float>(sum);
+      at(p.out, i, j) = static_cast<float>(p.rectifies && sum < 0 ? 0 : sum);
     }
   }
 }

@@ -16,8 +16,8 @@ LAYERS = [
     "_torch",
     "_compiler",
     "ops",
-    "io",
-    "nn dgl embedding distributed mindspore torchrec transforms",
+    "io _models",
+    "pickled nn dgl embedding distributed mindspore torchrec transforms",
     "_accelerate rowfold",
     "cli __main__",
 ]

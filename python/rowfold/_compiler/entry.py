@@ -9,6 +9,7 @@ from torch._compile import _disable_dynamo
 
 from rowfold._compiler.passing import Edges, Passing
 from rowfold._compiler.recording import Recording, RestartError
+from rowfold._torch import scope
 
 
 def run(
@@ -27,7 +28,8 @@ def run(
     recording.on_giving_up = on_giving_up
     try:
         # Torch must not compile a message that has lazy arguments.
-        out = _undisturbed(steps, passing) if "torch._dynamo" in sys.modules else steps(passing)
+        with scope.suspended():
+            out = _undisturbed(steps, passing) if "torch._dynamo" in sys.modules else steps(passing)
     except Exception:  # TorchScript turns any error into one of its own.
         if recording.restart_reason is None:
             raise

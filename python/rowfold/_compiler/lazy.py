@@ -20,7 +20,7 @@ from rowfold._compiler.shaped import LACKING, UnsupportedError, holds, same
 from rowfold._native.torch_compat import autocast_dtype
 
 _PROPERTIES = "shape ndim dtype device layout is_cpu is_cuda is_meta is_mps is_sparse is_nested"
-_QUERIES = frozenset(
+QUERIES = frozenset(
     [getattr(Tensor, name).__get__ for name in _PROPERTIES.split()]
     + [Tensor.size, Tensor.dim, Tensor.ndimension, Tensor.__len__, Tensor.element_size]
     + [
@@ -37,10 +37,8 @@ _CAUSES = {
     **dict.fromkeys(("__repr__", "__format__"), "it prints a tensor"),
 }
 # These choose a dimension, a cheaper formula or a kernel, and so are part of the program.
-_USUAL_SLOPES = (0.01, 0.1, 0.2)
-_FIXED_NUMBERS = frozenset(
-    (*range(-4, 5), 0.5, -0.5, math.inf, -math.inf, *_USUAL_SLOPES, SOFTMAX_EPSILON)
-)
+_FIXED_NUMBERS = frozenset((*range(-4, 5), 0.5, -0.5, math.inf, -math.inf, SOFTMAX_EPSILON))
+_USUAL_SLOPES = _FIXED_NUMBERS | {0.01, 0.1, 0.2}
 _FILLS = {Tensor.new_zeros: 0, Tensor.new_ones: 1}
 # These read only the dtype, the device or the shape of that argument.
 _LIKE_FIRST = frozenset((Tensor.new_tensor, Tensor.new_full, Tensor.new_empty, *_FILLS))
@@ -64,7 +62,7 @@ class Lazy(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _QUERIES:
+        if func in QUERIES:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **(kwargs or {}))
         kwargs = kwargs or {}
@@ -325,10 +323,13 @@ def _translation(
     """Tries the readings that suit most calls first: they are free of sizes and numbers."""
     device, complaints = recording.call.device, list[str]()
     setting = device, autocast_dtype(device.type), recording.streams
+    fixed = _USUAL_SLOPES if func is F.leaky_relu else _FIXED_NUMBERS
     for finds_rows, frees_numbers in itertools.product((True, False), repeat=2):
         reading = _Reading(recording, level, rows, finds_rows)
         given = [*args, *kwargs.values()]
-        described = tuple([reading.describe(arg, frees_numbers) for arg in given])
+        described = tuple(
+            [reading.describe(arg, fixed if frees_numbers else None) for arg in given]
+        )
         lowered = lower(func, described, tuple(kwargs), setting)
         if isinstance(lowered, Lowered):
             return lowered, reading
@@ -343,7 +344,8 @@ class _Reading:
         self.recording, self.level, self.rows, self.finds_rows = recording, level, rows, finds_rows
         self.records: dict[Argument, Record] = {}
 
-    def describe(self, arg: Any, frees_number: bool = False) -> Any:
+    def describe(self, arg: Any, fixed: frozenset[float] | None = None) -> Any:
+        """A number is an input of the program if there are `fixed` ones, and it is none of them."""
         arg = arg.item() if isinstance(arg, np.generic) else arg
         kind = type(arg)
         if kind is Lazy and not arg.record.index:
@@ -355,7 +357,7 @@ class _Reading:
             return self.tensor(self.recording.real(arg.record) if kind is Lazy else arg)  # type: ignore[attr-defined]
         if kind in (int, float, torch.SymInt, torch.SymFloat) or isinstance(arg, float):
             is_symbol = not isinstance(arg, (int, float))
-            if frees_number and (is_symbol or arg not in _FIXED_NUMBERS):
+            if fixed and (is_symbol or arg not in fixed):
                 return Number(self.recording.number(arg), _example(arg))
             kind = int if kind in (int, torch.SymInt) else float
             return Nested(kind, (kind(arg),))

@@ -21,6 +21,7 @@ from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.lowering import Argument
 from rowfold._compiler.shaped import Shaped, same
 from rowfold._native.torch_compat import CAN_SWAP_TENSORS
+from rowfold._torch.classes import turn_into
 
 _LIBRARIES = (
     os.path.dirname(torch.__file__) + os.sep,
@@ -156,11 +157,8 @@ class Recording:
             owned.add(record)
             reals.append((x, real if is_own else real.view_as(real)))
         for x, real in reals:
-            # Code in C++, such as autograd's, would not ask a stand-in for its tensor.
-            torch._C._swap_tensor_impl(x, real)
-            x.record.real = x
-            x.__dict__.clear()
-            x.__class__ = Tensor
+            record = x.record
+            record.real = turn_into(x, real)
 
     def restart(self, cause: str) -> NoReturn:
         self.restart_reason = f"{place_in_message()}: {cause}"

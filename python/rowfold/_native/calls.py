@@ -80,19 +80,42 @@ def fits_dense_kernel(dtype: str, depth: int, columns: int) -> bool:
 
 
 def multiply(
-    arrays: Arrays, tall: Array, small: Array, start: Array | None = None, out: Array | None = None
+    arrays: Arrays,
+    tall: Array,
+    small: Array,
+    start: Array | None = None,
+    out: Array | None = None,
+    *,
+    rectifies: bool = False,
+    skips_zeros: bool = False,
 ) -> Array:
-    """`start + tall @ small`, in float32. `start` may be `out`."""
+    """`start + tall @ small`, in float32. `start` may be `out`. See src/core/dense.h."""
     if out is None:
         out = arrays.empty((tall.shape[0], small.shape[1]), "float32")
-    given = arrays.rows_in(tall), arrays.rows_in(small), arrays.rows_in(start)
-    _core.multiply(*given, arrays.out(out), arrays.context())
+    is_turned = not arrays.is_contiguous(small)
+    given = map(arrays.rows_in, (tall, small.T if is_turned else small, start))
+    _core.multiply(*given, arrays.out(out), is_turned, rectifies, skips_zeros, arrays.context())
     return out
 
 
-def multiply_transposed(arrays: Arrays, left: Array, right: Array, out: Array) -> Array:
+def multiply_transposed(
+    arrays: Arrays, left: Array, right: Array, out: Array, skips_zeros: bool = False
+) -> Array:
     given = arrays.rows_in(left), arrays.rows_in(right)
-    _core.multiply_transposed(*given, arrays.out(out), arrays.context())
+    _core.multiply_transposed(*given, arrays.out(out), skips_zeros, arrays.context())
+    return out
+
+
+def multiply_groups(arrays: Arrays, factors: Sequence[Array], sizes: Array, result: int) -> None:
+    """`factors` are x, the weights and y of src/core/dense.h. Number `result` is written."""
+    given = [*map(arrays.flat_in, (*factors, sizes))]
+    _core.multiply_groups(given[0], given[1], given[2], given[3], result, arrays.context())
+
+
+def dropout(arrays: Arrays, x: Array, chance: float, seed: Array) -> Array:
+    out = arrays.empty(x.shape, arrays.dtype(x))
+    given = arrays.flat_in(arrays.contiguous(x).reshape(-1)), chance, arrays.flat_in(seed)
+    _core.dropout(*given, arrays.export(out.reshape(-1)), arrays.context())
     return out
 
 

@@ -69,3 +69,7 @@ def physical_memory() -> int:
 
 def has_openmp() -> bool:
     return _core.has_openmp()
+
+
+def is_amd() -> bool:
+    return _core.is_amd()

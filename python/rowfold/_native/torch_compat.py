@@ -1,10 +1,16 @@
 """What torch 2.3, to which DGL ties its users, spells differently or lacks."""
 
+from typing import Any
+
 import torch
 
 # Older releases get plain autograd Functions: eager mode works, and compiling is not supported.
 HAS_OPERATORS = hasattr(torch.Tag, "cudagraph_unsafe")
 CAN_SWAP_TENSORS = hasattr(torch.Tensor, "_use_count")
+HAS_SCOPES = HAS_OPERATORS and hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks")
+# A key of the dispatcher that comes before autograd's, and for which torch has no kernel.
+SCOPE_KEY_NAME = "DeferredInit"
+SCOPE_KEY: Any = torch._C._parse_dispatch_key(SCOPE_KEY_NAME) if HAS_SCOPES else None
 
 
 def key_bits(*keys: torch._C.DispatchKey) -> int:

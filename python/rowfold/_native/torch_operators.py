@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rowfold._native.torch_compat import HAS_OPERATORS, key_bits
+from rowfold._native.torch_compat import HAS_OPERATORS, SCOPE_KEY, key_bits
 
 _LIBRARY = torch.library.Library("rowfold", "DEF")
 _PLAIN_TYPES = frozenset(
     (Tensor, torch.nn.Parameter, np.ndarray, torch.device, int, float, bool, str, list, type(None))
 )
-_UNUSUAL_KEYS = ~key_bits(torch._C.DispatchKey.BackendSelect, torch._C.DispatchKey.ADInplaceOrView)
+_UNUSUAL_KEYS = ~key_bits(
+    torch._C.DispatchKey.BackendSelect, torch._C.DispatchKey.ADInplaceOrView, SCOPE_KEY
+)
 
 
 def register(
@@ -81,12 +83,17 @@ def is_plain_call(args: tuple[Any, ...]) -> bool:
     """Whether no tracer, transform, mode, subclass or profiler wants to see an operator."""
     return not HAS_OPERATORS or (
         not torch.compiler.is_compiling()
-        # Each tracer, transform and dispatch mode adds a key of its own.
-        and torch._C._dispatch_tls_local_include_set().raw_repr() & _UNUSUAL_KEYS == 0
+        and not is_transformed()
         and _PLAIN_TYPES.issuperset(map(type, args))
         and not torch._C._is_torch_function_mode_enabled()
         and not torch.autograd.profiler._is_profiler_enabled
     )
+
+
+def is_transformed() -> bool:
+    """Each tracer, transform and dispatch mode adds a key of its own."""
+    keys = torch._C._dispatch_tls_local_include_set().raw_repr() if HAS_OPERATORS else 0
+    return keys & _UNUSUAL_KEYS != 0
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:

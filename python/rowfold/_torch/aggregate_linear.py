@@ -13,7 +13,7 @@ from rowfold._native import calls, torch_arrays
 from rowfold._native.torch_arrays import TORCH, without_autocast
 from rowfold._native.torch_operators import is_plain_call, needs_grad, register
 from rowfold._native.torch_plans import plan_of
-from rowfold._torch import dense
+from rowfold._torch import dense, products
 from rowfold._torch.aggregate import aggregate, linear_gradients
 from rowfold._torch.library import locate
 from rowfold._torch.reordering import project_first
@@ -65,7 +65,8 @@ def pays(graph: Graph, x: Tensor, weight: Tensor, *others: Tensor | None) -> boo
         dense.pays(graph.num_dst * columns, x, weight, *others)
         and x.shape[1:] == (depth,)
         and columns >= max(depth, _LEAST_COLUMNS)
-        and dense.has_kernel(x, weight)
+        and has_kernel(x, weight)
+        and products.has_kernel(x, columns)
     )
 
 

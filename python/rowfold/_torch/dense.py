@@ -1,8 +1,7 @@
-"""A layer's dense steps, written into pooled buffers.
+"""A model's dense steps, written into pooled buffers.
 
 On a graph of low degree these outweigh the gather, and a third of their time goes into faulting in
-the fresh pages of each large result. Float32 products with a small weight matrix also have a kernel
-of their own; the rest of the arithmetic is torch's.
+the fresh pages of each large result.
 """
 
 from collections.abc import Sequence
@@ -12,25 +11,50 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rowfold._native import calls, runtime
-from rowfold._native.calls import fits_dense_kernel
-from rowfold._native.torch_arrays import TORCH
+from rowfold._native.torch_arrays import DTYPES, TORCH
 from rowfold._native.torch_compat import is_autocast_enabled
+from rowfold._native.torch_operators import is_transformed, needs_grad
+from rowfold._torch import products
+
+Maps = Sequence[tuple[Tensor, Tensor | None]]  # Weights and biases.
 
 # Below this the C library recycles memory itself, and a Python backward pass would only cost time.
 _LEAST_BYTES = 1 << 20
-# With AVX2 the kernel was no faster than torch's BLAS.
-_KERNEL_BACKEND = "avx512"
+# A faster kernel repays that time from this many multiply-adds on.
+_LEAST_PRODUCTS = 1 << 24
 
 
-def project(x: Tensor, maps: Sequence[tuple[Tensor, Tensor | None]]) -> Sequence[Tensor]:
+def project(x: Tensor, maps: Maps) -> Sequence[Tensor]:
     """`F.linear(x, weight, bias)` for each pair. Their gradients for `x` share one buffer."""
+    if projection_pays(x, maps):
+        return pooled_projection(x, maps)
+    return [F.linear(x, weight, bias) for weight, bias in maps]
+
+
+def projection_pays(x: Tensor, maps: Maps) -> bool:
+    if x.dim() != 2 or torch.compiler.is_compiling():
+        return False
+    columns, depth = max(weight.shape for weight, _ in maps)
+    is_faster = x.numel() * columns >= _LEAST_PRODUCTS and products.has_kernel(x, columns)
+    # Torch's own product gains only the buffer, and has three steps in Python to repay.
+    elements = _LEAST_BYTES if is_faster else x.shape[0] * max(columns, depth) // 3
+    return pays(elements, x, *(parameter for pair in maps for parameter in pair))
+
+
+def pooled_projection(x: Tensor, maps: Maps, rectifies: bool = False) -> Sequence[Tensor]:
+    """`project`, and perhaps a ReLU, where `projection_pays`."""
     parameters = [parameter for pair in maps for parameter in pair]
-    width = max(max(weight.shape) for weight, _ in maps)
-    if x.dim() != 2 or not pays(x.shape[0] * width, x, *parameters):
-        return [F.linear(x, weight, bias) for weight, bias in maps]
-    outputs: Sequence[Tensor] = _Project.apply(x, *parameters)
+    if not needs_grad(x, *parameters):
+        return _products(x, maps, rectifies, products.is_mostly_zeros(x))
+    outputs: Sequence[Tensor] = _Project.apply(x, rectifies, *parameters)
     return outputs
+
+
+def _products(x: Tensor, maps: Maps, rectifies: bool, is_sparse: bool) -> tuple[Tensor, ...]:
+    return tuple(
+        products.multiply(x, weight.T, bias, _empty(x, weight.shape[0]), rectifies, is_sparse)
+        for weight, bias in maps
+    )
 
 
 def add(a: Tensor, b: Tensor) -> Tensor:
@@ -66,7 +90,8 @@ def pays(elements: int, x: Tensor, *others: Tensor | None) -> bool:
     """Whether a result of this size, made of these tensors, gains by a pooled buffer."""
     if torch.compiler.is_compiling() or elements * x.element_size() < _LEAST_BYTES:
         return False
-    return not is_autocast_enabled("cpu") and all(
+    is_plain = x.dtype in DTYPES.values() and not (is_autocast_enabled("cpu") or is_transformed())
+    return is_plain and all(
         TORCH.is_addressable(t) and t.is_cpu and t.layout == torch.strided and t.dtype == x.dtype
         for t in (x, *others)
         if t is not None
@@ -79,65 +104,67 @@ def _empty(like: Tensor, columns: int) -> Tensor:
 
 class _Project(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, *parameters: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, x: Tensor, rectifies: bool, *parameters: Any) -> tuple[Tensor, ...]:
         weights, biases = parameters[::2], parameters[1::2]
         ctx.set_materialize_grads(False)
-        # Only what torch's own product saves, since the rest may be changed in place.
-        kept = (weight if ctx.needs_input_grad[0] else None for weight in weights)
-        ctx.save_for_backward(x if any(ctx.needs_input_grad[1::2]) else None, *kept)
-        return tuple(
-            _product(x, weight.T, bias, _empty(x, len(weight)))
-            for weight, bias in zip(weights, biases, strict=True)
-        )
+        # Features may be bags of words. What has a gradient is a layer's result, and is not.
+        ctx.is_sparse = not x.requires_grad and products.is_mostly_zeros(x)
+        outputs = _products(x, [*zip(weights, biases, strict=True)], rectifies, ctx.is_sparse)
+        # Only what torch's own operators save, since the rest may be changed in place.
+        saved = [x if any(ctx.needs_input_grad[2::2]) else None]
+        for weight, out in zip(weights, outputs, strict=True):
+            saved += weight if ctx.needs_input_grad[0] else None, out if rectifies else None
+        ctx.save_for_backward(*saved)
+        ctx.is_tensor = [True, False, *(each is not None for each in parameters)]
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        x, *weights = ctx.saved_tensors
+        (x, *saved), wanted = ctx.saved_tensors, _wanted(ctx)
         grad_x: Tensor | None = None
         results: list[Tensor | None] = []
-        for i, (grad, weight) in enumerate(zip(grads, weights, strict=True)):
+        for i, (grad, weight, out) in enumerate(zip(grads, saved[::2], saved[1::2], strict=True)):
             if grad is None:
                 results += [None, None]
                 continue
-            if ctx.needs_input_grad[0]:
+            if out is not None:
+                grad = torch.ops.aten.threshold_backward(grad, out, 0)
+            if wanted[0]:
                 grad_x = _add_product(grad_x, grad, weight)
-            results.append(weight_gradient(grad, x) if ctx.needs_input_grad[2 * i + 1] else None)
-            results.append(grad.sum(0) if ctx.needs_input_grad[2 * i + 2] else None)
-        return grad_x, *results
+            results.append(weight_gradient(grad, x, ctx.is_sparse) if wanted[2 * i + 2] else None)
+            results.append(grad.sum(0) if wanted[2 * i + 3] else None)
+        return grad_x, None, *results
+
+
+def _wanted(ctx: Any) -> list[bool]:
+    """The gradients that this backward pass leads to. One for forces needs none of a weight."""
+
+    def is_reached(node: Any) -> bool:
+        try:
+            return node is not None and torch._C._will_engine_execute_node(node)
+        except RuntimeError:  # It is a leaf that `torch.autograd.grad` has been asked about.
+            return True
+
+    nodes = (node for node, _ in ctx.next_functions)
+    return [is_tensor and is_reached(next(nodes)) for is_tensor in ctx.is_tensor]
 
 
 def _add_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-    if torch.is_grad_enabled():  # A second derivative is wanted, which `out=` does not have.
-        return a @ b if total is None else total + a @ b
-    return _product(a, b, total, _empty(a, b.shape[1]) if total is None else total)
+    # A second derivative may be wanted, which `out=` does not have.
+    if torch.is_grad_enabled() or not pays(_LEAST_BYTES, a, b, total):
+        (term,) = project(a, [(b.T, None)])
+        return term if total is None else total + term
+    return products.multiply(a, b, total, _empty(a, b.shape[1]) if total is None else total)
 
 
-def has_kernel(a: Tensor, b: Tensor) -> bool:
-    """For a product between matrices as wide as these two."""
-    return (
-        all(t.dtype == torch.float32 and TORCH.is_addressable(t) for t in (a, b))
-        and fits_dense_kernel("float32", a.shape[1], b.shape[1])
-        and runtime.get_backend() == _KERNEL_BACKEND
-    )
-
-
-def _product(tall: Tensor, small: Tensor, start: Tensor | None, out: Tensor) -> Tensor:
-    """`start + tall @ small` in `out`, which `start` may be."""
-    if not has_kernel(tall, small):
-        if start is None:
-            return torch.mm(tall, small, out=out)
-        return torch.addmm(start, tall, small, out=out)
-    start = None if start is None else start.detach().contiguous().expand_as(out)
-    calls.multiply(TORCH, tall.detach(), small.detach(), start, out)
-    return out
-
-
-def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    if torch.is_grad_enabled() or not has_kernel(grad, x):
+def weight_gradient(grad: Tensor, x: Tensor, is_sparse: bool = False) -> Tensor:
+    """`grad.T @ x`."""
+    if torch.is_grad_enabled() or not pays(_LEAST_BYTES, x, grad):
         return grad.T @ x
-    out = x.new_empty(grad.shape[1], x.shape[1])
-    calls.multiply_transposed(TORCH, grad, x.detach(), out)
-    return out
+    left, right = (x, grad) if is_sparse else (grad, x)
+    out = x.new_empty(left.shape[1], right.shape[1])
+    products.multiply_transposed(left, right, out, is_sparse)
+    return out.T if is_sparse else out
 
 
 class _Add(torch.autograd.Function):

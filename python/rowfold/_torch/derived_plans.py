@@ -3,6 +3,7 @@
 They share the cache of `edge_index` tensors, and a hit is confirmed in the same way.
 """
 
+import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
@@ -17,8 +18,11 @@ from rowfold._native.plans import copy_edges
 from rowfold._native.torch_operators import fake_key, needs_grad, register
 from rowfold._native.torch_plans import plan_of
 from rowfold._torch import plan_cache, plans
-from rowfold._torch.library import locate
+from rowfold._torch.library import edge_count, locate
 from rowfold.graph import Graph
+
+# For a graph from sources to pairs: each pair's target, and each relation's number of pairs.
+_pairs: weakref.WeakKeyDictionary[Graph, tuple[Tensor, Tensor]] = weakref.WeakKeyDictionary()
 
 
 def csr_graph(indptr: Tensor, indices: Tensor, num_src: int) -> Graph:
@@ -64,6 +68,21 @@ def relation_graph(graph: Graph, edge_type: Tensor, relations: int, split_source
     return Graph._from_key(key, *_split(graph, relations, split_sources), edge_type.device)
 
 
+def relation_pairs(
+    graph: Graph, edge_type: Tensor, relations: int, first: int, last: int
+) -> tuple[Graph, Graph, Tensor]:
+    """The pairs of a target and a relation, from `first` up to `last`, that have an edge.
+
+    They are in the order of their relations. It gives the graph from the sources to the pairs,
+    that from the pairs to their targets, and, on the CPU, each relation's number of pairs.
+    """
+    check("edge_type", edge_type, INTEGERS)
+    compiling = torch.compiler.is_compiling()
+    key, targets, sizes = _plan_pairs(*locate(graph), edge_type, relations, first, last, compiling)
+    to_pairs = Graph._from_key(key, graph.num_src, targets.shape[0], edge_type.device)
+    return to_pairs, membership_graph(targets, graph.num_dst), sizes
+
+
 def _split(graph: Any, relations: int, sources: bool) -> tuple[int, int]:
     if sources:
         return graph.num_src * relations, graph.num_dst
@@ -90,19 +109,58 @@ def _run_relations(
     key: Tensor, variant: int, edge_type: Tensor, relations: int, sources: bool, compiled: bool
 ) -> Tensor:
     def build() -> Graph:
-        arrays, plan = plan_of(key, variant)
-        if edge_type.shape != (plan.num_edges,):
-            raise ValueError(
-                f"edge_type must have shape [{plan.num_edges}], got shape {list(edge_type.shape)}"
-            )
-        if ((edge_type < 0) | (edge_type >= relations)).any():
-            raise _out_of_range("edge_type", edge_type, relations)
-        edges = copy_edges(arrays, plan, "int64")
+        plan, edges = _typed_edges(key, variant, edge_type, relations)
         edges[0 if sources else 1].mul_(relations).add_(edge_type)
         return Graph(edges, _split(plan, relations, sources))
 
     label = ("edge_type", key.item(), variant, relations, sources)
     return _key(label, [edge_type], compiled, build)
+
+
+def _run_pairs(
+    key: Tensor,
+    variant: int,
+    edge_type: Tensor,
+    relations: int,
+    first: int,
+    last: int,
+    compiled: bool,
+) -> tuple[Tensor, ...]:
+    def build() -> Graph:
+        plan, edges = _typed_edges(key, variant, edge_type, relations)
+        types, count = edge_type.long() - first, max(plan.num_dst, 1)
+        if last - first < relations:
+            is_chosen = (types >= 0) & (types < last - first)
+            edges, types = edges[:, is_chosen], types[is_chosen]
+        with torch.inference_mode(False):  # A later call may have to save them.
+            codes, edges_pairs = torch.unique(types * count + edges[1], return_inverse=True)
+            graph = Graph(torch.stack([edges[0], edges_pairs]), (plan.num_src, len(codes)))
+            _pairs[graph] = codes % count, (codes // count).bincount(minlength=last - first).cpu()
+        return graph
+
+    label = ("edge_type", key.item(), variant, relations, first, last)
+    graph = plan_cache.look_up(label, [edge_type], compiled, build)
+    return _key_of(graph), *(x.clone() if compiled else x for x in _pairs[graph])
+
+
+def _fake_pairs(
+    key: Tensor, variant: int, edge_type: Tensor, relations: int, first: int, last: int, *_: bool
+) -> tuple[Tensor, ...]:
+    targets = edge_type.new_empty(edge_count(), dtype=torch.int64)
+    return fake_key(), targets, key.new_empty(last - first)
+
+
+def _typed_edges(
+    key: Tensor, variant: int, edge_type: Tensor, relations: int
+) -> tuple[Any, Tensor]:
+    arrays, plan = plan_of(key, variant)
+    if edge_type.shape != (plan.num_edges,):
+        raise ValueError(
+            f"edge_type must have shape [{plan.num_edges}], got shape {list(edge_type.shape)}"
+        )
+    if ((edge_type < 0) | (edge_type >= relations)).any():
+        raise _out_of_range("edge_type", edge_type, relations)
+    return plan, copy_edges(arrays, plan, "int64")
 
 
 def _out_of_range(name: str, values: Tensor, count: int) -> IndexError:
@@ -113,7 +171,10 @@ def _out_of_range(name: str, values: Tensor, count: int) -> IndexError:
 def _key(
     label: tuple[Hashable, ...], tensors: list[Tensor], compiled: bool, build: Callable[[], Graph]
 ) -> Tensor:
-    graph = plan_cache.look_up(label, tensors, compiled, build)
+    return _key_of(plan_cache.look_up(label, tensors, compiled, build))
+
+
+def _key_of(graph: Graph) -> Tensor:
     return torch.from_numpy(keys.make(graph._key.item()))
 
 
@@ -132,4 +193,10 @@ _plan_relations = register(
     "bool compiled) -> Tensor",
     _run_relations,
     fake_key,
+)
+_plan_pairs = register(
+    "plan_pairs(Tensor key, int variant, Tensor edge_type, int relations, int first, int last, "
+    "bool compiled) -> (Tensor, Tensor, Tensor)",
+    _run_pairs,
+    _fake_pairs,
 )

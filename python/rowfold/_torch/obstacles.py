@@ -1,6 +1,9 @@
 """What keeps a layer of PyG or DGL off the fast path, and the record of which path it took."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +15,7 @@ _GLOBAL_HOOKS = [
     getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
     for kind in ("forward_pre", "forward", "backward_pre", "backward")
 ]
+_noted: list[dict[int, Any]] = []
 _warned: set[str] = set()
 
 
@@ -49,6 +53,18 @@ def note_path(layer: torch.nn.Module, reason: str | None) -> None:
     """Sets the layer's `fallback_reason`, which compiled code cannot do."""
     if not torch.compiler.is_compiling():
         layer.__dict__["fallback_reason"] = reason
+        for layers in _noted:
+            layers[id(layer)] = layer
+
+
+@contextlib.contextmanager
+def noting_layers() -> Iterator[dict[int, Any]]:
+    """The layers that run meanwhile, by their ids."""
+    _noted.append(layers := {})
+    try:
+        yield layers
+    finally:
+        _noted.pop()
 
 
 def _warn_once(message: str) -> None:

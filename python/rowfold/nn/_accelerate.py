@@ -6,10 +6,13 @@ from typing import Any
 import torch
 from torch_geometric.nn import MessagePassing
 
+from rowfold._models import operators
 from rowfold._torch.classes import class_of
 from rowfold.distributed.checks import remember_model
 from rowfold.nn import _passing, _user_layers, sampling
 from rowfold.nn._fused_layer import FusedLayer, change_class, replaces_stock
+
+operators.install()  # An accelerated layer may come from a pickle, with no model around it.
 
 
 def is_layer(module: torch.nn.Module) -> bool:

@@ -8,12 +8,14 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch_geometric.utils import scatter
 
+from rowfold._native.torch_operators import is_plain_call
 from rowfold._torch import dense, plans
 from rowfold._torch.arithmetic import unshared, weighted_sum
 from rowfold.graph import Graph
 from rowfold.nn._edges import Adjacency, check_per_edge, edge_list, is_matrix, kept_edges
 from rowfold.nn._linear import is_plain, is_unbiased, project
 from rowfold.nn._partitioned import in_whole_graph
+from rowfold.nn.pool import global_mean_pool
 
 # Before 2.8, PyG's GAT layers also return their weights for return_attention_weights=False.
 _FALSE_RETURNS_WEIGHTS = tuple(map(int, torch_geometric.__version__.split(".")[:2])) < (2, 8)
@@ -99,13 +101,18 @@ def with_loop_attributes(layer: Any, graph: Graph, edge_index: Any, edge_attr: T
     """The attributes of `graph.with_self_loops()`, the loops' coming from `layer.fill_value`."""
     edge_index = edge_list(edge_index, edge_attr)
     check_per_edge("edge_attr", edge_attr, edge_index)
-    kept = kept_edges(graph, edge_index)
-    edge_attr, fill = edge_attr.index_select(0, kept), layer.fill_value
+    targets, fill = edge_index[1], layer.fill_value
     loops = torch.sym_min(graph.num_src, graph.num_dst)
+    if not is_plain_call(()) or graph.with_self_loops().num_edges < graph.num_edges + loops:
+        kept = kept_edges(graph, edge_index)
+        edge_attr, targets = edge_attr.index_select(0, kept), targets[kept]
     if isinstance(fill, str):
         # PyG reduces over the second row whichever way messages flow.
         nodes = torch.sym_max(graph.num_src, graph.num_dst)
-        loop_attr = scatter(edge_attr, edge_index[1][kept].long(), 0, nodes, fill)[:loops]
+        if fill == "mean" and edge_attr.dim() == 2 and is_plain_call(()):
+            loop_attr = global_mean_pool(edge_attr, targets, nodes)[:loops]
+        else:
+            loop_attr = scatter(edge_attr, targets.long(), 0, nodes, fill)[:loops]
     elif isinstance(fill, Tensor):
         loop_attr = fill.to(edge_attr).expand(loops, *edge_attr.shape[1:])
     else:

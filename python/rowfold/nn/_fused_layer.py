@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
+from rowfold._torch import scope
 from rowfold._torch.classes import class_of, set_class
 from rowfold._torch.obstacles import is_hooked, kernel_obstacle, note_path
 from rowfold._torch.retry import REFUSALS, retry_as_stock, standing_for
@@ -149,6 +150,12 @@ def fused(method: Forward) -> Forward:
     parameters = parameters_of(method)
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return choose(self, *args, **kwargs)
+        return scope.run(self, partial(choose, self), args, kwargs)
+
+    def choose(self: Any, *args: Any, **kwargs: Any) -> Any:
+        scope.settle()
         if SealedEdges in map(type, args) or (kwargs and SealedEdges in map(type, kwargs.values())):
             args, kwargs = tuple(map(unsealed, args)), {k: unsealed(v) for k, v in kwargs.items()}
         try:
@@ -169,6 +176,7 @@ def fused(method: Forward) -> Forward:
         finally:
             self.__dict__.setdefault("fallback_reason", reason)
 
+    standing_for(method, choose)
     wrapper = standing_for(method, forward)
     wrapper.is_fused = True
     return cast(Forward, wrapper)
@@ -180,6 +188,7 @@ def _stock_forward(layer: Any, parameters: tuple[str, ...], args: Any, kwargs: A
 
 def _enter(layer: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """`propagate` or `edge_updater`: through the compiler, unless something is in its way."""
+    scope.settle()
     cls = layer._stock
     if issubclass(cls, FusedLayer) and not _steps.is_pygs(getattr(cls, name), name):
         cls = cls._original  # A user's subclass of ours has passed the call up.

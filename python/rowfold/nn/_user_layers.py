@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch_geometric.nn import MessagePassing
 
+from rowfold._torch import scope
 from rowfold._torch.obstacles import note_path
 from rowfold._torch.retry import standing_for
 from rowfold.nn import _steps
@@ -68,13 +69,19 @@ def _derived_class(cls: Any, obstacle: str | None) -> Any:
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         inner = super(ForeignLayer, self).forward
-        if not torch.compiler.is_compiling() and self.__dict__.get("fallback_reason"):
-            note_path(self, obstacle)
+        if not torch.compiler.is_compiling():
+            inner = functools.partial(_in_scope, self, inner)
+            if self.__dict__.get("fallback_reason"):
+                note_path(self, obstacle)
         if self._knows_our_graphs or (parent and cls.forward is parent._original.forward):
             return inner(*args, **kwargs)
         return call_foreign(self, inner, parameters, (args, kwargs), widens)
 
     return type(cls)(cls.__name__, bases, body | {"forward": standing_for(cls.forward, forward)})
+
+
+def _in_scope(layer: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return scope.run(layer, forward, args, kwargs)
 
 
 def _guard_of_pygs_forward(cls: Any) -> tuple[type, ...]:

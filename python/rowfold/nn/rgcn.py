@@ -1,6 +1,5 @@
 """The relational graph convolution of Schlichtkrull et al."""
 
-import functools
 from typing import Any
 
 import torch
@@ -8,25 +7,22 @@ import torch_geometric.nn
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from rowfold._native.torch_arrays import without_autocast
 from rowfold._native.torch_operators import needs_grad
-from rowfold._torch import dense
+from rowfold._torch import grouped
 from rowfold._torch.arithmetic import add_into
-from rowfold._torch.derived_plans import relation_graph
+from rowfold._torch.derived_plans import relation_graph, relation_pairs
 from rowfold._torch.library import accumulator_dtype
-from rowfold._torch.reordering import is_float16
 from rowfold.graph import Graph
 from rowfold.nn._edges import Adjacency, as_dense, edges_between, is_block, is_matrix, partition_of
 from rowfold.nn._fused_layer import FusedLayer, fused, pair_obstacle
 from rowfold.nn._partitioned import with_halo
 from rowfold.ops.aggregation import aggregate, edge_dot
 
-_MOST_ELEMENTS = 1 << 24
-_LEAST_COLUMNS = 16  # A cache line of float32.
+_MOST_NUMBERS, _MOST_PARTS = 1 << 25, 16
 
 
 class RGCNConv(FusedLayer, torch_geometric.nn.RGCNConv):
-    """`torch_geometric.nn.RGCNConv`: one gather and one product for all the relations."""
+    """`torch_geometric.nn.RGCNConv`: it works on the (target, relation) pairs that occur."""
 
     _only_reductions = ("sum", "mean", "min", "max")
     _takes_partitions = True
@@ -78,38 +74,38 @@ class RGCNConv(FusedLayer, torch_geometric.nn.RGCNConv):
             return "the features are node ids"
         if dims == 1 and (self.num_blocks is not None or self._fused_reduction() in ("min", "max")):
             return "node ids are used with blocks, min or max"
-        nodes = 0 if torch.compiler.is_compiling() else max(x_src.shape[0], x_dst.shape[0])
+        is_counted = dims == 1 and not torch.compiler.is_compiling()
+        nodes = max(x_src.shape[0], x_dst.shape[0]) if is_counted else 0
         return "nodes x relations is 2^31 or more" if nodes * self.num_relations >= 2**31 else None
 
     def __transform(self, graph: Graph, types: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         """Reduces each target's neighbours by relation, then applies the relations' matrices."""
-        split = relation_graph(graph, types, self.num_relations, split_sources=False)
-        whole = torch.compiler.is_compiling() or needs_grad(x, weight)
-        if whole or split.num_dst * x.shape[1] <= _MOST_ELEMENTS:
-            return self.__product(split, graph.num_dst, x, weight)
+        blocks, count = weight if weight.dim() == 4 else weight.unsqueeze(1), self.num_relations
         # With no gradient to keep them for, PyG holds one relation's rows at a time, not all.
-        columns = max(_MOST_ELEMENTS // split.num_dst, _LEAST_COLUMNS)
-        block = 1 if self.num_blocks is None else weight.shape[2]
-        count = max(columns // block, 1)
-        slices = zip(x.split(count * block, 1), weight.split(count, 1), strict=True)
-        parts = (self.__product(split, graph.num_dst, *pair) for pair in slices)
-        if self.num_blocks is not None:
-            return torch.cat(list(parts), dim=1)
-        return functools.reduce(Tensor.add_, parts, next(parts).to(accumulator_dtype(x)))
+        parts = 1
+        if not (torch.compiler.is_compiling() or needs_grad(x, weight)):
+            numbers = types.shape[0] * max(x.shape[1], self.out_channels)
+            parts = min(numbers // _MOST_NUMBERS + 1, count, _MOST_PARTS)
+        out = self.__of_relations(graph, types, x, blocks, 0, count // parts)
+        for part in range(1, parts):
+            first, last = count * part // parts, count * (part + 1) // parts
+            out += self.__of_relations(graph, types, x, blocks, first, last)
+        return out
 
-    def __product(self, split: Graph, targets: int, x: Tensor, weight: Tensor) -> Tensor:
-        reduced = aggregate(split, x, self._fused_reduction())
-        if is_float16(x):  # PyG adds up the relations in float32, where they cannot overflow.
-            with without_autocast(x):
-                return self.__by_relation(reduced.float(), targets, weight.float())
-        return self.__by_relation(reduced, targets, weight)
-
-    def __by_relation(self, reduced: Tensor, targets: int, weight: Tensor) -> Tensor:
-        if self.num_blocks is None:
-            rows = reduced.view(targets, self.num_relations * reduced.shape[1])
-            return dense.project(rows, [(weight.flatten(0, 1).T, None)])[0]
-        rows = reduced.view(targets, *weight.shape[:3])
-        return torch.einsum("nrbi,rbio->nbo", rows, weight).flatten(1).clone()
+    def __of_relations(
+        self, graph: Graph, types: Tensor, x: Tensor, blocks: Tensor, first: int, last: int
+    ) -> Tensor:
+        to_pairs, to_targets, sizes = relation_pairs(graph, types, self.num_relations, first, last)
+        rows = aggregate(to_pairs, x, self._fused_reduction())
+        blocks = blocks if last - first == self.num_relations else blocks[first:last]
+        # PyG adds up the relations in float32, where they cannot overflow.
+        is_cast = rows.dtype == blocks.dtype or torch.is_autocast_enabled(x.device.type)
+        if not is_cast or rows.shape[1] != blocks.shape[1] * blocks.shape[2]:
+            raise ValueError("x does not match the layer's weights")
+        wide = accumulator_dtype(rows)
+        rows = grouped.product(rows.to(wide), blocks.to(wide), sizes)
+        out: Tensor = aggregate(to_targets, rows, "sum")
+        return out
 
     def __look_up(self, graph: Graph, types: Tensor, table: Tensor) -> Tensor:
         """For node ids, whose messages are the rows of `table`, `[sources, relations, width]`."""

@@ -13,6 +13,7 @@ from torch_geometric.utils._trim_to_layer import TrimToLayer
 from torch_geometric.utils._trim_to_layer import trim_to_layer as stock_trim
 
 from rowfold._torch import plans
+from rowfold._torch.classes import unscoped_class
 from rowfold._torch.obstacles import kernel_obstacle
 from rowfold.graph import Graph
 from rowfold.nn._edges import Adjacency, edge_list, is_matrix, partition_of, unwrapped
@@ -193,7 +194,10 @@ def _mixes_rows(norm: Any) -> bool:
 
 def fuse_trimming(model: Any) -> None:
     """If `model` is one of PyG's ready-made models, let it hand blocks to its layers."""
-    if type(model) in _MODELS and type(model._trim) in (TrimToLayer, FusedTrim):
+    if unscoped_class(model) in _MODELS and type(model._trim) in (
+        TrimToLayer,
+        FusedTrim,
+    ):
         model._trim.__class__ = FusedTrim
         model._trim._model_reference = weakref.ref(model)
 

@@ -15,6 +15,7 @@ from rowfold._compiler import entry  # noqa: E402
 from rowfold._compiler.ir import SOURCE, TARGET  # noqa: E402
 from rowfold._compiler.passing import INDICES, Edges, Unfused  # noqa: E402
 from rowfold._compiler.recording import RestartError  # noqa: E402
+from rowfold._torch import scope  # noqa: E402
 from rowfold._torch.obstacles import kernel_obstacle  # noqa: E402
 from rowfold.graph import Graph, check_graph  # noqa: E402
 
@@ -40,6 +41,7 @@ def propagate(
         raise ValueError(f"reduce must be sum, mean, min, max or None, got {reduce!r}")
     if not callable(message):
         raise TypeError(f"message must be a function or a Module, got {type(message).__name__}")
+    scope.settle()
     given = _given(g, message, arguments)
     edges = Edges(g, None, False, torch.device(g.device))
 

@@ -11,6 +11,7 @@ namespace {
 struct Features {
   bool avx2 = false;
   bool avx512 = false;
+  bool amd = false;
 };
 
 Features detect() {
@@ -24,6 +25,8 @@ Features detect() {
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
+  __get_cpuid(0, &eax, &ebx, &ecx, &edx);
+  found.amd = ebx == signature_AMD_ebx;
   __get_cpuid(1, &eax, &ebx, &ecx, &edx);
   if (!has(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return found;
   unsigned saved = 0;
@@ -50,6 +53,10 @@ bool has_avx2() {
 
 bool has_avx512() {
   return features().avx512;
+}
+
+bool is_amd() {
+  return features().amd;
 }
 
 }  // namespace rowfold::processor

@@ -7,5 +7,6 @@ namespace rowfold::processor {
 bool has_avx2();
 /// The subsets F, BW, DQ and VL, and all that has_avx2 asks for.
 bool has_avx512();
+bool is_amd();
 
 }  // namespace rowfold::processor

@@ -92,8 +92,8 @@ class BackwardPass final : public Pass<A> {
                     {problem.heads, problem.value_size}, scorer.plan()),
         edge_weight_(problem.in.edge_weight),
         grad_weights_(problem.grad_out.weights),
-        grad_edge_score_(by_source_ ? Rows{} : problem.grad_in.edge_score),
-        grad_edge_weight_(by_source_ ? Rows{} : problem.grad_in.edge_weight),
+        grad_edge_score_(scorer.writes_edges() ? problem.grad_in.edge_score : Rows{}),
+        grad_edge_weight_(scorer.writes_edges() ? problem.grad_in.edge_weight : Rows{}),
         value_state_(scorer.gradient_size()) {}
 
   int64_t state_size() const override {

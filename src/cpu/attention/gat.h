@@ -14,7 +14,7 @@ class GatScorer : public Scorer<A> {
         slope_(static_cast<A>(problem.negative_slope)),
         prefetches_(this->outgrows_cache(this->other_.stride)),
         features_(problem.in.edge_feat),
-        grad_features_(this->by_target() ? problem.grad_in.edge_feat : Rows{}) {}
+        grad_features_(this->writes_edges() ? problem.grad_in.edge_feat : Rows{}) {}
 
   template <int kHeads>
   void score(const Strip<A, kHeads>& strip, Scores<A, kHeads>& scores) const {

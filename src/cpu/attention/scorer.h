@@ -9,7 +9,8 @@
 
 namespace rowfold::ROWFOLD_TARGET {
 
-enum class Stage : uint8_t { kForward, kByTarget, kBySource };
+/// kOnlyBySource has no sweep by target beside it, and so writes the edges' gradients too.
+enum class Stage : uint8_t { kForward, kByTarget, kBySource, kOnlyBySource };
 
 /// What a pass and its scorer hand each other, for one strip.
 template <class A, int kHeads>
@@ -39,7 +40,8 @@ class Scorer {
         other_(by_source() ? problem.in.dst : problem.in.src),
         grad_own_(by_source() ? problem.grad_in.src : problem.grad_in.dst) {}
 
-  bool by_source() const { return stage_ == Stage::kBySource; }
+  bool by_source() const { return stage_ >= Stage::kBySource; }
+  bool writes_edges() const { return by_target() || stage_ == Stage::kOnlyBySource; }
   bool by_target() const { return stage_ == Stage::kByTarget; }
   const PlanView& plan() const { return by_source() ? p_.transpose : p_.plan; }
 

@@ -246,7 +246,6 @@ void product(const Step<A>& s) {
   const auto [groups, depth, columns] = s.shape;
   const Matrix<const A> left = as_matrix(s.args[0], groups);
   const Matrix<const A> start = as_matrix(s.args[2], groups);
-  NoLookahead none;
   for (int64_t row = 0; row < s.count * groups; row += kTileRows) {
     run_strip<A>({.rows = min<int64_t>(kTileRows, s.count * groups - row),
                   .depth = depth,
@@ -255,8 +254,7 @@ void product(const Step<A>& s) {
                   .left_step = 1,
                   .right = {s.args[1].data, s.args[1].strides[1]},
                   .start = {start[row], start.stride},
-                  .out = {s.out.data + row * columns, columns}},
-                 none);
+                  .out = {s.out.data + row * columns, columns}});
   }
 }
 
@@ -264,7 +262,6 @@ template <class A>
 void outer(const Step<A>& s) {
   const auto [groups, rows, columns] = s.shape;
   const Matrix<const A> left = as_matrix(s.args[0], groups);
-  NoLookahead none;
   for (int64_t row = 0; row < rows; row += kTileRows) {
     A* const sums = s.out.data + row * columns;
     run_strip<A>({.rows = min<int64_t>(kTileRows, rows - row),
@@ -274,8 +271,7 @@ void outer(const Step<A>& s) {
                   .left_step = left.stride,
                   .right = as_matrix(s.args[1], groups),
                   .start = {sums, columns},
-                  .out = {sums, columns}},
-                 none);
+                  .out = {sums, columns}});
   }
 }
 

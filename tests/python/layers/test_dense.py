@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from graph_cases import SMALL, power_law
-from helpers import randn
-from layer_checks import assert_same_layer, layer_pair
+from helpers import assert_close, randn, with_gradients
+from layer_checks import layer_pair
 from rowfold import _core
-from rowfold._torch import dense
+from rowfold._torch import dense, products
 
 CASE = power_law(50, 30)
 
@@ -38,7 +38,8 @@ def buffers(monkeypatch):
 def test_layers_match_pyg(buffers, name, options, out_channels):
     ours, stock = layer_pair(name, 5, out_channels, **options)
     x = randn(CASE.num_src, 5, dtype=torch.float64)
-    assert_same_layer(ours, stock, x, CASE.edge_index)
+    assert_close(*(with_gradients(each, x, CASE.edge_index) for each in (ours, stock)), terms=1)
+    assert ours.fallback_reason is None
     assert buffers
     ours(x, CASE.edge_index).relu_().sum().backward()
 
@@ -69,7 +70,8 @@ def test_derivatives_of_a_prefix(buffers, used):
 
 
 @pytest.mark.parametrize("layout", [lambda t: t, lambda t: t.T.contiguous().T, lambda t: t[:, 1:]])
-def test_float32_products_have_a_kernel_on_avx512(fast_backend, monkeypatch, layout):
+def test_float32_products_have_a_kernel(fast_backend, monkeypatch, layout):
+    monkeypatch.setattr(products, "beats_torch", lambda columns: True)
     calls = []
     for name in ("multiply", "multiply_transposed"):
         kernel = getattr(_core, name)
@@ -80,11 +82,29 @@ def test_float32_products_have_a_kernel_on_avx512(fast_backend, monkeypatch, lay
         shapes = [(33, x.shape[1]), (33,), (5, x.shape[1])]
         w1, b1, w2 = (randn(*s, seed=1).to(dtype).requires_grad_() for s in shapes)
         a, b = dense.project(x, [(w1, b1), (w2, None)])
-        return a, b, *torch.autograd.grad(a.square().mean() + b.sum(), [x, w1, b1, w2])
+        return a, b, *torch.autograd.grad(a.square().mean() + b.sin().sum(), [x, w1, b1, w2])
 
     for got, expected in zip(results(torch.float32), results(torch.float64), strict=True):
         torch.testing.assert_close(got, expected.float())
-    assert len(calls) == (6 if fast_backend == "avx512" else 0)
+    assert len(calls) == (6 if layout(randn(2, 3)).stride(1) == 1 else 2)
+
+
+@pytest.mark.parametrize(
+    ("is_amd", "backend", "columns", "expected"),
+    [
+        (True, "avx512", 512, True),
+        (True, "avx2", 8, True),
+        (True, "avx2", 64, False),
+        (False, "avx512", 8, False),
+        (False, "neon", 64, False),
+    ],
+)
+def test_the_kernel_is_chosen_only_where_it_is_ahead(
+    monkeypatch, is_amd, backend, columns, expected
+):
+    monkeypatch.setattr(products.runtime, "is_amd", lambda: is_amd)
+    monkeypatch.setattr(products.runtime, "get_backend", lambda: backend)
+    assert products.beats_torch(columns) == expected
 
 
 def test_autocast_and_mixed_dtypes_are_left_to_torch(buffers):

@@ -208,7 +208,7 @@ def test_rgcn_plans_again_when_a_type_changes_and_refuses_a_bad_one():
     arguments, pair = row.arguments(EDGES, NODES), row.pair()
     for value in (1, 2):
         arguments["edge_type"].numpy()[0] = value
-        assert len(compare(row, arguments, pair=pair)) == 2  # One kernel each way.
+        assert len(compare(row, arguments, pair=pair)) == 7  # However many relations there are.
     arguments["edge_type"][0] = RELATIONS
     with raises(IndexError, "edge_type must be from 0 to 2, got values from 0 to 3"):
         pair[0](**arguments)
@@ -320,14 +320,20 @@ def test_a_linear_map_that_was_given_a_bias(row, linear):
 
 
 @pytest.mark.parametrize("options", [{}, {"aggr": "max"}, {"num_blocks": 2}], ids=str)
-def test_rgcn_without_gradients_takes_a_few_columns_at_a_time(options, monkeypatch):
-    monkeypatch.setattr(rf.nn.rgcn, "_MOST_ELEMENTS", 1)
-    monkeypatch.setattr(rf.nn.rgcn, "_LEAST_COLUMNS", 4)
+def test_rgcn_without_gradients_takes_a_few_relations_at_a_time(options, monkeypatch):
+    monkeypatch.setattr(rf.nn.rgcn, "_MOST_NUMBERS", 1)
     row, case = Row("RGCNConv", options), CASES["power law"]
     (ours, stock), arguments = row.pair(), row.arguments(case.edge_index, case.num_src)
     with torch.no_grad(), KernelCalls() as kernels:
         assert_close(ours(**arguments), stock(**arguments), ulps=1024, terms=1)
-    assert len(kernels.calls) == 2
+    assert [name for name, _ in kernels.calls].count("grouped_product") == RELATIONS
+
+
+def test_rgcn_keeps_only_the_pairs_that_occur():
+    layer = rf.nn.RGCNConv(8, 8, 500, num_blocks=2)
+    types = torch.arange(EDGES.shape[1]) * 7
+    x = randn(1000, 8).requires_grad_()
+    assert max(saved_sizes(lambda: layer(x, EDGES, types))) <= layer.weight.numel() < 1000 * 500
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SGConv", "APPNP", "ChebConv", "GATConv", "GATv2Conv"])

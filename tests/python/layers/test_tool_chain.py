@@ -145,6 +145,7 @@ def test_opcheck_of_the_planning_operators():
         "plan_csr": (torch.tensor([0, 40, SMALLER.num_edges]), EDGES[0], 23, False),
         "plan_membership": (batch, 3, False),
         "plan_relations": (torch.as_tensor(graph._key), 0, batch, 3, True, False),
+        "plan_pairs": (torch.as_tensor(graph._key), 0, batch, 3, 1, 3, True),
     }
     assert len(calls) == sum(name.startswith("_plan_") for name in vars(derived_plans))
     for name, arguments in calls.items():

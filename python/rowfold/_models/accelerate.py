@@ -1,0 +1,67 @@
+"""Chooses the modules of a model that open a scope."""
+
+from collections.abc import Callable
+
+import torch
+
+from rowfold._models import classes, operators
+from rowfold._native.torch_compat import HAS_SCOPES
+from rowfold._torch import scope
+from rowfold._torch.classes import class_of
+
+# A scope costs each dropout, product and gather some microseconds. It is opened if an argument's
+# size times the longest side of a parameter reaches this, since the model is otherwise tiny.
+_LEAST_WORK = 1 << 19
+# These look at the exact classes of their modules, or have no dense steps.
+_LEFT_ALONE = ("rowfold.", "dgl.", "torchrec.", "fbgemm_gpu.", "torch_geometric.nn.aggr.")
+
+
+def accelerate(model: torch.nn.Module, is_layer: Callable[[torch.nn.Module], bool]) -> None:
+    if not HAS_SCOPES:
+        return
+    operators.install()
+
+    def visit(module: torch.nn.Module, is_outermost: bool, is_in_layer: bool) -> None:
+        classes.unscope(module)
+        gains, _ = classes.forward_for(class_of(module)) or (None, None)
+        # A layer's own class opens the scope.
+        opens = is_layer(module)
+        if (gains and gains(module)) or (
+            not (opens or is_in_layer) and _opens(module, is_outermost)
+        ):
+            classes.enscope(module)
+            opens = True
+        if opens:
+            module.__dict__[scope.LEAST_NUMBERS] = _least_numbers(module)
+        for child in module.children():
+            visit(child, is_outermost and not opens, is_in_layer or is_layer(module))
+
+    visit(model, True, False)
+
+
+def restore(module: torch.nn.Module) -> None:
+    classes.unscope(module)
+    module.__dict__.pop(scope.LEAST_NUMBERS, None)
+
+
+def _opens(module: torch.nn.Module, is_outermost: bool) -> bool:
+    """Inner modules do so too, since a loop or a checkpoint may call them directly."""
+    cls, has_children = class_of(module), any(True for _ in module.children())
+    if cls.__module__.startswith(_LEFT_ALONE) or isinstance(module, torch.jit.ScriptModule):
+        return False
+    if getattr(cls, "cls_to_become", None) or cls.__module__ == "torch_geometric.nn.dense.linear":
+        return False
+    if not cls.__module__.startswith("torch."):
+        return is_outermost or has_children
+    is_plain = cls.__module__.startswith("torch.nn.modules.") and cls.forward is not _NO_FORWARD
+    return is_outermost and has_children and (is_plain or isinstance(module, torch.fx.GraphModule))
+
+
+_NO_FORWARD = torch.nn.Module.forward
+
+
+def _least_numbers(module: torch.nn.Module) -> int:
+    sides = [64]
+    for parameter in module.parameters():
+        sides += () if torch.nn.parameter.is_lazy(parameter) else parameter.shape
+    return _LEAST_WORK // max(sides)

@@ -1,0 +1,121 @@
+"""The class that `accelerate` gives to a model: its own, with a scope around every way in."""
+
+import contextlib
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from rowfold._models import chains, operators
+from rowfold._torch import scope
+from rowfold._torch.classes import class_of, set_class
+from rowfold._torch.retry import standing_for
+
+_derived: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
+
+
+def _reduce(module: Any, protocol: Any) -> Any:
+    """The class is made at run time, so a pickle names the one that it is made from."""
+    make, args, *state = module._unscoped.__reduce_ex__(module, protocol)
+    args = [module._unscoped if arg is type(module) else arg for arg in args]
+    return new_model, (make, *args), *state
+
+
+def _set_state(module: Any, state: Any) -> None:
+    unscope(module)  # PyG's Sequential writes to its class here.
+    try:
+        module.__setstate__(state)
+    finally:
+        enscope(module)
+
+
+def _prepare_scriptable(module: Any) -> Any:
+    """TorchScript gives no sign when it has finished, so this lasts until the next call."""
+    unscope(module)
+    module.__dict__["_call_impl"] = functools.partial(resume_model, module)
+    prepare = getattr(module, "__prepare_scriptable__", None)
+    return module if prepare is None else prepare()
+
+
+def enscope(module: torch.nn.Module) -> None:
+    unscope(module)
+    with contextlib.suppress(TypeError):  # Some classes cannot be derived from as they are.
+        set_class(module, _scoped_class(class_of(module)))
+
+
+def unscope(module: torch.nn.Module) -> None:
+    if getattr(module.__dict__.get("_call_impl"), "func", None) is resume_model:
+        del module.__dict__["_call_impl"]
+    if "_unscoped" in vars(cls := class_of(module)):
+        set_class(module, cls._unscoped)
+        if isinstance(module, torch.fx.GraphModule) and "forward" in vars(cls):
+            module.recompile()  # It has written its newer code to the class that it had.
+
+
+def new_model(make: Callable[..., torch.nn.Module], *args: Any) -> torch.nn.Module:
+    module = make(*args)
+    module.__class__ = _scoped_class(type(module))
+    return module
+
+
+def resume_model(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    if not torch.compiler.is_compiling():  # The compiler cannot change a class.
+        enscope(module)
+    return type(module)._call_impl(module, *args, **kwargs)
+
+
+def forward_for(cls: type) -> Any:
+    """Its entry in a table of `chains.Forwards`, if it has one."""
+    if not cls.__module__.startswith("torch_geometric."):
+        return chains.FORWARDS.get(cls)
+    from rowfold._models import pyg
+
+    return pyg.FORWARDS.get(cls)
+
+
+def _scoped_class(cls: type) -> type:
+    operators.install()
+    return _derived.get(cls) or _derived.setdefault(cls, _derive(cls))
+
+
+def _derive(cls: Any) -> type:
+    body = {name: _in_scope(cls, name) for name in ("_call_impl", *_own_methods(cls))}
+    if found := forward_for(cls):
+        body["forward"] = _forward(cls, found[1])
+    body |= {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
+    body |= {"__reduce_ex__": _reduce, "__setstate__": _set_state}
+    body |= {"__prepare_scriptable__": _prepare_scriptable, "_unscoped": cls}
+    derived: type = type(cls)(cls.__name__, (cls,), body)
+    return derived
+
+
+def _own_methods(cls: Any) -> Iterator[str]:
+    """Such as `encode` and `decode`, which a training loop calls in place of `forward`."""
+    for name in dir(cls):
+        method = inspect.getattr_static(cls, name, None)
+        is_public = not (name.startswith("_") or hasattr(torch.nn.Module, name))
+        if is_public and inspect.isfunction(method) and not method.__module__.startswith("torch."):
+            yield name
+
+
+def _in_scope(cls: Any, name: str) -> Any:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return getattr(cls, name)(self, *args, **kwargs)
+        return scope.run(self, getattr(cls, name).__get__(self), args, kwargs)
+
+    return standing_for(getattr(cls, name), method)
+
+
+def _forward(cls: Any, ours: Callable[..., Any]) -> Any:
+    original = cls.forward
+
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_usual = scope.current() and cls.forward is original and not kwargs
+        out = ours(self, *args) if is_usual else None
+        return cls.forward(self, *args, **kwargs) if out is None else out
+
+    return standing_for(original, forward)

@@ -1,0 +1,7 @@
+"""What a pickled model may name besides its layers. These are not meant to be called."""
+
+from rowfold._models.classes import new_model, resume_model
+from rowfold._system.public import publish
+
+__all__ = ["new_model", "resume_model"]
+publish(__name__, __all__)
