@@ -16,7 +16,7 @@ class Around(torch.nn.Module):
 
     def __init__(self, function, **attributes):
         super().__init__()
-        self.function, self.wide = function, torch.nn.Parameter(torch.empty(0, 1 << 20))
+        self.function, self.wide = function, torch.nn.Parameter(torch.empty(0, 1 << 22))
         for name, value in attributes.items():
             setattr(self, name, value)
 

@@ -9,9 +9,6 @@ from rowfold._native.torch_compat import HAS_SCOPES
 from rowfold._torch import scope
 from rowfold._torch.classes import class_of
 
-# A scope costs each dropout, product and gather some microseconds. It is opened if an argument's
-# size times the longest side of a parameter reaches this, since the model is otherwise tiny.
-_LEAST_WORK = 1 << 19
 # These look at the exact classes of their modules, or have no dense steps.
 _LEFT_ALONE = ("rowfold.", "dgl.", "torchrec.", "fbgemm_gpu.", "torch_geometric.nn.aggr.")
 
@@ -24,15 +21,12 @@ def accelerate(model: torch.nn.Module, is_layer: Callable[[torch.nn.Module], boo
     def visit(module: torch.nn.Module, is_outermost: bool, is_in_layer: bool) -> None:
         classes.unscope(module)
         gains, _ = classes.forward_for(class_of(module)) or (None, None)
-        # A layer's own class opens the scope.
-        opens = is_layer(module)
-        if (gains and gains(module)) or (
-            not (opens or is_in_layer) and _opens(module, is_outermost)
-        ):
+        opens = not (is_layer(module) or is_in_layer) and _opens(module, is_outermost)
+        if opens or (gains and gains(module)):
             classes.enscope(module)
-            opens = True
+        opens = opens or is_layer(module)  # A layer's own class does so.
         if opens:
-            module.__dict__[scope.LEAST_NUMBERS] = _least_numbers(module)
+            module.__dict__[scope.LONGEST_SIDE] = _longest_side(module)
         for child in module.children():
             visit(child, is_outermost and not opens, is_in_layer or is_layer(module))
 
@@ -41,7 +35,7 @@ def accelerate(model: torch.nn.Module, is_layer: Callable[[torch.nn.Module], boo
 
 def restore(module: torch.nn.Module) -> None:
     classes.unscope(module)
-    module.__dict__.pop(scope.LEAST_NUMBERS, None)
+    module.__dict__.pop(scope.LONGEST_SIDE, None)
 
 
 def _opens(module: torch.nn.Module, is_outermost: bool) -> bool:
@@ -60,8 +54,8 @@ def _opens(module: torch.nn.Module, is_outermost: bool) -> bool:
 _NO_FORWARD = torch.nn.Module.forward
 
 
-def _least_numbers(module: torch.nn.Module) -> int:
-    sides = [64]
+def _longest_side(module: torch.nn.Module) -> int:
+    sides = [64]  # A usual width, for a module that has no parameters yet.
     for parameter in module.parameters():
         sides += () if torch.nn.parameter.is_lazy(parameter) else parameter.shape
-    return _LEAST_WORK // max(sides)
+    return max(sides)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 
 from rowfold._models import chains, operators
 from rowfold._torch import scope
@@ -62,7 +63,7 @@ def new_model(make: Callable[..., torch.nn.Module], *args: Any) -> torch.nn.Modu
 
 
 def resume_model(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    if not torch.compiler.is_compiling():  # The compiler cannot change a class.
+    if not is_compiling():  # The compiler cannot change a class.
         enscope(module)
     return type(module)._call_impl(module, *args, **kwargs)
 
@@ -103,9 +104,9 @@ def _own_methods(cls: Any) -> Iterator[str]:
 
 def _in_scope(cls: Any, name: str) -> Any:
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if is_compiling() or scope.LONGEST_SIDE not in self.__dict__:
             return getattr(cls, name)(self, *args, **kwargs)
-        return scope.run(self, getattr(cls, name).__get__(self), args, kwargs)
+        return scope.run(self, getattr(cls, name), args, kwargs)
 
     return standing_for(getattr(cls, name), method)
 

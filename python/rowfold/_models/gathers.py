@@ -23,7 +23,7 @@ from rowfold._compiler.ir import SOURCE, TARGET
 from rowfold._compiler.lazy import QUERIES
 from rowfold._compiler.passing import Edges
 from rowfold._native.torch_arrays import TORCH, without_autocast
-from rowfold._native.torch_compat import SCOPE_KEY, is_autocast_enabled
+from rowfold._native.torch_compat import SCOPE_KEYS, is_autocast_enabled, key_bits
 from rowfold._torch import scope
 from rowfold._torch.classes import turn_into
 from rowfold.graph import Graph
@@ -31,6 +31,7 @@ from rowfold.graph import Graph
 # Below this, planning and recording take longer than torch's own steps.
 _LEAST_NUMBERS = 1 << 19
 _LEAST_WIDTH = 8
+_OUR_KEYS = key_bits(*SCOPE_KEYS.values())
 
 
 def _functions(names: str) -> frozenset[Any]:
@@ -234,7 +235,7 @@ def _state() -> tuple[Any, ...]:
     """All that a computation depends on, besides its arguments."""
     keys = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
     modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
-    return *modes, *(each.remove(SCOPE_KEY).raw_repr() for each in keys)
+    return *modes, *(each.raw_repr() & ~_OUR_KEYS for each in keys)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from torch import Tensor
 from rowfold._models import gathers
 from rowfold._native.arrays import FLOATS
 from rowfold._native.torch_arrays import TORCH
-from rowfold._native.torch_compat import HAS_SCOPES, SCOPE_KEY, SCOPE_KEY_NAME
+from rowfold._native.torch_compat import DENSE_KEY, DROPOUT_KEY, SCOPE_KEYS
 from rowfold._native.torch_operators import is_transformed
 from rowfold._torch import dense, scope
 from rowfold._torch.dropout import dropout
@@ -27,7 +27,6 @@ _LEAST_PRODUCTS = 1 << 23
 _THIN = 64  # A product with fewer columns takes about as long, to read its rows.
 _PLAIN = (Tensor, torch.nn.Parameter)
 _AUTOGRAD = torch._C.DispatchKey.AutogradCPU
-_KEYS = torch._C.DispatchKeySet(SCOPE_KEY) if HAS_SCOPES else None
 
 
 def is_ordinary(x: Tensor) -> bool:
@@ -98,30 +97,34 @@ def _index(x: Tensor, indices: list[Tensor | None]) -> Tensor | None:
 
 
 # Each operator, with rowfold's kernel, and the quickest way to call torch's own.
-_KERNELS: dict[str, tuple[Callable[..., Tensor | None], Callable[..., Tensor]]] = {
-    "dropout": (_dropout, torch.dropout),
-    "dropout_": (_dropout_in_place, torch.dropout_),
-    "linear": (linear, torch.nn.functional.linear),
-    "matmul": (_matmul, torch.matmul),
-    "mm": (_mm, torch.mm),
-    "index.Tensor": (_index, torch.ops.aten.index.Tensor),
+_KERNELS: dict[str, dict[str, tuple[Callable[..., Tensor | None], Callable[..., Tensor]]]] = {
+    DROPOUT_KEY: {
+        "dropout": (_dropout, torch.dropout),
+        "dropout_": (_dropout_in_place, torch.dropout_),
+    },
+    DENSE_KEY: {
+        "linear": (linear, torch.nn.functional.linear),
+        "matmul": (_matmul, torch.matmul),
+        "mm": (_mm, torch.mm),
+        "index.Tensor": (_index, torch.ops.aten.index.Tensor),
+    },
 }
 
 
 @functools.cache
-def install() -> tuple[torch.library.Library, ...]:
+def install() -> list[torch.library.Library]:
     """Torch keeps the kernels for as long as the result lives."""
-    if not HAS_SCOPES:
-        return ()
-    others, ours = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
-    others.fallback(torch.library.fallthrough_kernel, SCOPE_KEY_NAME)
-    for name, kernels in _KERNELS.items():
-        ours.impl(name, functools.partial(_run, *kernels), SCOPE_KEY_NAME)
-    return others, ours
+    libraries = [torch.library.Library(space, "IMPL") for space in ("_", "aten") if SCOPE_KEYS]
+    for key, parsed in SCOPE_KEYS.items():
+        libraries[0].fallback(torch.library.fallthrough_kernel, key)
+        keys = torch._C.DispatchKeySet(parsed)
+        for name, kernels in _KERNELS[key].items():
+            libraries[1].impl(name, functools.partial(_run, keys, *kernels), key)
+    return libraries
 
 
-def _run(ours: Callable[..., Tensor | None], stock: Callable[..., Tensor], *args: Any) -> Any:
+def _run(keys: Any, ours: Callable[..., Any], stock: Callable[..., Tensor], *args: Any) -> Any:
     # Whatever overrides torch's functions has seen this call already.
-    with torch._C._ExcludeDispatchKeyGuard(_KEYS), torch._C.DisableTorchFunction():
+    with torch._C._ExcludeDispatchKeyGuard(keys), torch._C.DisableTorchFunction():
         out = ours(*args)
         return stock(*args) if out is None else out

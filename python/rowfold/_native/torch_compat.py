@@ -8,9 +8,11 @@ import torch
 HAS_OPERATORS = hasattr(torch.Tag, "cudagraph_unsafe")
 CAN_SWAP_TENSORS = hasattr(torch.Tensor, "_use_count")
 HAS_SCOPES = HAS_OPERATORS and hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks")
-# A key of the dispatcher that comes before autograd's, and for which torch has no kernel.
-SCOPE_KEY_NAME = "DeferredInit"
-SCOPE_KEY: Any = torch._C._parse_dispatch_key(SCOPE_KEY_NAME) if HAS_SCOPES else None
+# Keys of the dispatcher that come before autograd's, and for which torch has no kernel.
+DROPOUT_KEY, DENSE_KEY = "TESTING_ONLY_GenericMode", "DeferredInit"
+SCOPE_KEYS: dict[str, Any] = {
+    name: torch._C._parse_dispatch_key(name) for name in (DROPOUT_KEY, DENSE_KEY) if HAS_SCOPES
+}
 
 
 def key_bits(*keys: torch._C.DispatchKey) -> int:

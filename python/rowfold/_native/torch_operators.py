@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rowfold._native.torch_compat import HAS_OPERATORS, SCOPE_KEY, key_bits
+from rowfold._native.torch_compat import HAS_OPERATORS, SCOPE_KEYS, key_bits
 
 _LIBRARY = torch.library.Library("rowfold", "DEF")
 _PLAIN_TYPES = frozenset(
     (Tensor, torch.nn.Parameter, np.ndarray, torch.device, int, float, bool, str, list, type(None))
 )
 _UNUSUAL_KEYS = ~key_bits(
-    torch._C.DispatchKey.BackendSelect, torch._C.DispatchKey.ADInplaceOrView, SCOPE_KEY
+    torch._C.DispatchKey.BackendSelect, torch._C.DispatchKey.ADInplaceOrView, *SCOPE_KEYS.values()
 )
 
 

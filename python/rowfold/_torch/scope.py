@@ -1,13 +1,14 @@
 """The time during which an accelerated model's own code runs, on one thread.
 
-For that long a spare key of torch's dispatcher is switched on, as autocast does with its own. The
-few operators that have a kernel for that key come to rowfold, and the rest cost nothing more.
+For that long spare keys of torch's dispatcher are switched on, as autocast does with its own. The
+few operators that have a kernel for those keys come to rowfold, and the rest cost nothing more.
 
 A checkpoint runs its function again during the backward pass, outside the scope, and must then draw
 the same masks. So a scope does not reach into a checkpoint: a module in there opens its own.
 """
 
 import contextlib
+import math
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -16,10 +17,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowfold._native.torch_compat import HAS_SCOPES, SCOPE_KEY
+from rowfold._native.torch_compat import DENSE_KEY, DROPOUT_KEY, HAS_SCOPES, SCOPE_KEYS
 
-# The attribute that marks a module as accelerated: how large an argument makes a scope worthwhile.
-LEAST_NUMBERS = "_rowfold_least_numbers"
+# The attribute that marks a module as accelerated. It holds the longest side of any parameter.
+LONGEST_SIDE = "_rowfold_longest_side"
+# Each call that comes to rowfold costs some microseconds. They are repaid where rows times the
+# longest side, which is about the largest result, reach these.
+_LEAST_DROPPED, _LEAST_DENSE = 1 << 15, 1 << 19
 _PLAIN = (Tensor, torch.nn.Parameter)
 _SIMPLE = (int, float, str, type(None))
 
@@ -53,45 +57,51 @@ def _setting() -> tuple[Any, ...]:
 
 
 def current() -> Scope | None:
-    if torch.compiler.is_compiling():
-        return None
-    scope = _innermost()
-    return scope if scope and scope.is_active else None
-
-
-def _innermost() -> Scope | None:
-    scope = _thread.scope
-    return scope if scope is not None and scope.setting == _setting() else None
+    scope = None if torch.compiler.is_compiling() else _thread.scope
+    return scope if scope and scope.is_active and scope.setting == _setting() else None
 
 
 def run(module: torch.nn.Module, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """`method(*args, **kwargs)`, within a scope if `module` is accelerated and the call is large."""
-    least = module.__dict__.get(LEAST_NUMBERS)
-    if least is None or _innermost() or not _is_large((*args, *kwargs.values()), least):
-        return method(*args, **kwargs)
-    outer, scope = _thread.scope, Scope()
+    """`method(module, *args, **kwargs)`, within a scope if it is accelerated and not tiny.
+
+    That depends on the call alone, so the call draws the same masks whenever it is made.
+    """
+    state, outer = module.__dict__, _thread.scope
+    side = state.get(LONGEST_SIDE)
+    if side is None or (outer is not None and outer.setting == _setting()):
+        return method(module, *args, **kwargs)
+    numbers = side * _rows((*args, *kwargs.values()) if kwargs else args)
+    drops, is_dense = numbers >= _LEAST_DROPPED and state["training"], numbers >= _LEAST_DENSE
+    if not (drops or is_dense):
+        return method(module, *args, **kwargs)
+    scope, wanted = Scope(), {DROPOUT_KEY: drops, DENSE_KEY: is_dense}
     try:
         _thread.scope = scope
-        with torch._C._IncludeDispatchKeyGuard(SCOPE_KEY):
-            result = method(*args, **kwargs)
+        with torch._C._PreserveDispatchKeyGuard():
+            for name, key in SCOPE_KEYS.items():
+                torch._C._dispatch_tls_set_dispatch_key_included(key, wanted[name])
+                torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)
+            result = method(module, *args, **kwargs)
         scope.settle()
         return result
     finally:
         _thread.scope = outer
 
 
-def _is_large(values: Iterable[Any], least: int) -> bool:
-    """It depends on the arguments alone, so that a call draws the same masks whenever it is made."""
+def _rows(values: Iterable[Any]) -> float:
+    """The most nodes or edges in a tensor on the CPU. An unknown object may hold any number."""
+    most: float = 1
     for value in values:
-        if isinstance(value, Tensor):
-            if type(value) not in _PLAIN or (value.numel() >= least and value.is_cpu):
-                return True
+        if type(value) in _PLAIN:
+            shape = value.shape if value.is_cpu and not value.is_nested else ()
+            size = shape[0] * shape[1] if len(shape) > 2 else max((0, *shape))
         elif isinstance(value, (tuple, list, dict)):
-            if _is_large(value.values() if isinstance(value, dict) else value, least):
-                return True
-        elif not isinstance(value, _SIMPLE):
-            return True
-    return least == 0
+            size = _rows(value.values() if isinstance(value, dict) else value)
+        else:
+            size = 0 if isinstance(value, _SIMPLE) else math.inf
+        if size > most:
+            most = size
+    return most
 
 
 def settle() -> None:

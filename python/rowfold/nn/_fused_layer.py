@@ -152,7 +152,7 @@ def fused(method: Forward) -> Forward:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return choose(self, *args, **kwargs)
-        return scope.run(self, partial(choose, self), args, kwargs)
+        return scope.run(self, choose, args, kwargs)
 
     def choose(self: Any, *args: Any, **kwargs: Any) -> Any:
         scope.settle()

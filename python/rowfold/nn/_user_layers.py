@@ -68,20 +68,20 @@ def _derived_class(cls: Any, obstacle: str | None) -> Any:
     widens = "propagate" not in body
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return call(self, *args, **kwargs)
+        if self.__dict__.get("fallback_reason"):
+            note_path(self, obstacle)
+        return scope.run(self, call, args, kwargs)
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         inner = super(ForeignLayer, self).forward
-        if not torch.compiler.is_compiling():
-            inner = functools.partial(_in_scope, self, inner)
-            if self.__dict__.get("fallback_reason"):
-                note_path(self, obstacle)
         if self._knows_our_graphs or (parent and cls.forward is parent._original.forward):
             return inner(*args, **kwargs)
         return call_foreign(self, inner, parameters, (args, kwargs), widens)
 
+    standing_for(cls.forward, call)
     return type(cls)(cls.__name__, bases, body | {"forward": standing_for(cls.forward, forward)})
-
-
-def _in_scope(layer: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return scope.run(layer, forward, args, kwargs)
 
 
 def _guard_of_pygs_forward(cls: Any) -> tuple[type, ...]:

@@ -12,7 +12,7 @@ from helpers import assert_close, assert_equal, every_dtype, randn, using_thread
 from model_checks import accelerated, spying
 from rowfold._native.switches import using_backend
 
-X = randn(301, 257)
+X = randn(601, 257)
 FORMS = {
     "function": lambda self, x: F.dropout(x, 0.3, self.training),
     "imported": lambda self, x: imported_dropout(x, p=0.3, training=self.training),
@@ -120,7 +120,7 @@ def test_a_checkpoint_within_the_model_draws_the_same_masks_again(what, reentran
             out.sum().backward()
         return out
 
-    x = randn(300, 256).requires_grad_()
+    x = randn(600, 256).requires_grad_()
     with spying("dropout") as kernel:
         out = accelerated(forward, block=Block())(x)
     if not backward_inside:
