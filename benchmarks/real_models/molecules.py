@@ -105,7 +105,7 @@ def attentive_fp(folder: Path) -> Workload:
 
 
 def schnet(folder: Path) -> Workload:
-    """The loss is on the forces, which are a gradient. The data has none, so they are drawn to 0."""
+    """The loss is on the forces, which are a gradient. The data has none, so the target is 0."""
     data = read(folder, "structured/qm7")
     batch = _members(data, 32)
     pos = data["pos"][: len(batch)]

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 Arrays = dict[str, Tensor]
+_SPARSE_PARTS = ("indptr", "indices", "data", "shape")
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ def read(folder: Path, name: str) -> Arrays:
         arrays = {key: torch.tensor(file[key]) for key in file if file[key].dtype.kind != "U"}
     arrays = {key: x.long() if x.dtype == torch.int32 else x for key, x in arrays.items()}
     if "x_data" in arrays:
-        parts = (arrays[f"x_{part}"] for part in ("indptr", "indices", "data"))
-        arrays["x"] = torch.sparse_csr_tensor(*parts, arrays["x_shape"].tolist()).to_dense()
+        starts, columns, values, shape = (arrays[f"x_{part}"] for part in _SPARSE_PARTS)
+        arrays["x"] = torch.sparse_csr_tensor(starts, columns, values, shape.tolist()).to_dense()
     return arrays
 
 

@@ -79,7 +79,7 @@ def _evaluate(
     known: dict[_Step, Tensor] = {}
 
     def value(x: Any) -> Tensor:
-        return given(x) if isinstance(x, Tensor) else known[x] if x in known else x.real
+        return given(x) if isinstance(x, Tensor) else known.get(x, x.real)
 
     for step in steps:
         if step.function is None:
@@ -178,7 +178,7 @@ def gather(table: Tensor, ids: Tensor) -> Tensor:
 def _deferred(step: _Step) -> Tensor:
     steps = step.walk()
     leaves = [x for each in steps for x in each.taken(Tensor) if x.requires_grad]
-    x: Deferred = _Stand.apply(steps, *leaves)
+    x = cast(Deferred, _Stand.apply(steps, *leaves))
     x.step, x.owner, x.state = step, cast(scope.Scope, scope.current()), _state()
     x.owner.deferred.append(weakref.ref(x))
     return x
@@ -203,10 +203,10 @@ def _defer(func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
     is_additive = all(s.function in (None, *_ADDITIVE) for x in deferred for s in x.step.walk())
     if func is F.linear and not is_additive and like.shape[-1] > 2:
         return None
-    taken = tree_map_only(
+    args, kwargs = tree_map_only(
         Tensor, lambda x: x.step if isinstance(x, Deferred) else x.clone(), (args, kwargs)
     )
-    return _deferred(_Step(func, *taken, like, rows))
+    return _deferred(_Step(func, args, kwargs, like, rows))
 
 
 def _row_of(func: Any, args: Any, kwargs: Any, rows: int) -> Tensor | None:

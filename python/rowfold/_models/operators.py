@@ -21,7 +21,7 @@ from rowfold._torch.obstacles import kernel_obstacle
 
 # Below these, torch's own operator is over before Python has reached rowfold's. Sizes are checked
 # first, since most calls end there.
-_LEAST_DROPPED = 1 << 12
+_LEAST_DROPPED = 1 << 13
 _LEAST_GATHERED = 1 << 15
 _LEAST_PRODUCTS = 1 << 23
 _THIN = 64  # A product with fewer columns takes about as long, to read its rows.
@@ -97,7 +97,7 @@ def _index(x: Tensor, indices: list[Tensor | None]) -> Tensor | None:
 
 
 # Each operator, with rowfold's kernel, and the quickest way to call torch's own.
-_KERNELS: dict[str, dict[str, tuple[Callable[..., Tensor | None], Callable[..., Tensor]]]] = {
+_KERNELS: dict[str, dict[str, tuple[Any, Any]]] = {
     DROPOUT_KEY: {
         "dropout": (_dropout, torch.dropout),
         "dropout_": (_dropout_in_place, torch.dropout_),

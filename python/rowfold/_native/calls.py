@@ -93,7 +93,8 @@ def multiply(
     if out is None:
         out = arrays.empty((tall.shape[0], small.shape[1]), "float32")
     is_turned = not arrays.is_contiguous(small)
-    given = map(arrays.rows_in, (tall, small.T if is_turned else small, start))
+    small = small.T if is_turned else small
+    given = arrays.rows_in(tall), arrays.rows_in(small), arrays.rows_in(start)
     _core.multiply(*given, arrays.out(out), is_turned, rectifies, skips_zeros, arrays.context())
     return out
 

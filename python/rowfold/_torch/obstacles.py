@@ -60,7 +60,8 @@ def note_path(layer: torch.nn.Module, reason: str | None) -> None:
 @contextlib.contextmanager
 def noting_layers() -> Iterator[dict[int, Any]]:
     """The layers that run meanwhile, by their ids."""
-    _noted.append(layers := {})
+    layers: dict[int, Any] = {}
+    _noted.append(layers)
     try:
         yield layers
     finally:

@@ -93,7 +93,7 @@ def _rows(values: Iterable[Any]) -> float:
     most: float = 1
     for value in values:
         if type(value) in _PLAIN:
-            shape = value.shape if value.is_cpu and not value.is_nested else ()
+            shape: Any = value.shape if value.is_cpu and not value.is_nested else ()
             size = shape[0] * shape[1] if len(shape) > 2 else max((0, *shape))
         elif isinstance(value, (tuple, list, dict)):
             size = _rows(value.values() if isinstance(value, dict) else value)

@@ -110,7 +110,7 @@ def with_loop_attributes(layer: Any, graph: Graph, edge_index: Any, edge_attr: T
         # PyG reduces over the second row whichever way messages flow.
         nodes = torch.sym_max(graph.num_src, graph.num_dst)
         if fill == "mean" and edge_attr.dim() == 2 and is_plain_call(()):
-            loop_attr = global_mean_pool(edge_attr, targets, nodes)[:loops]
+            loop_attr = global_mean_pool(edge_attr, targets, int(nodes))[:loops]
         else:
             loop_attr = scatter(edge_attr, targets.long(), 0, nodes, fill)[:loops]
     elif isinstance(fill, Tensor):

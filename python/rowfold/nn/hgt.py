@@ -45,7 +45,7 @@ class HGTConv(FusedLayer, torch_geometric.nn.HGTConv):
         def transformed(third: int, linear: Any, scale: Tensor | float) -> Tensor:
             blocks = linear.weight.unflatten(0, (self.heads, -1)).transpose(0, 1)[places] * scale
             rows = torch.cat([thirds[kind[0]][third] for kind in kinds])
-            return grouped.product(rows, blocks, sizes).unflatten(1, (self.heads, -1))
+            return torch.unflatten(grouped.product(rows, blocks, sizes), 1, (self.heads, -1))
 
         # A type's prior multiplies its logits, and so may multiply its keys.
         priors = torch.cat([self.p_rel["__".join(kind)] for kind in kinds])[:, :, None, None]

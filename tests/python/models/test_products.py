@@ -10,7 +10,7 @@ from torch import nn
 
 import rowfold as rf
 from helpers import assert_close, assert_two_derivatives, randn, with_gradients
-from model_checks import accelerated, assert_same, pair_around, spying
+from model_checks import assert_same, pair_around, spying
 from rowfold._torch import dense, grouped, products
 
 X = randn(3300, 260)
