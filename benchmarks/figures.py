@@ -1,4 +1,4 @@
-"""Measures sections of docs/measurements.md, then writes the manual's tables and its chart.
+"""Measures sections of docs/measurements.md, then writes the manual's tables and its charts.
 
 Each section's result is stored as soon as it is there, so any one can be retaken alone.
 """
@@ -8,11 +8,11 @@ import sys
 import time
 from pathlib import Path
 
-from page import chart, sections, tables
+from page import chart, comparisons, sections, tables
 from page.sections import ROOT, SECTIONS
 
 PAGES = (ROOT / "README.md", ROOT / "docs" / "measurements.md")
-_CHART = ROOT / "docs" / "performance.png"
+_CHARTS = {"performance.png": comparisons.headlines, "models.png": comparisons.real_models}
 _PEERS = ("DGL", "MKL", "FBGEMM")
 # In the folder of results: the sections that were asked for, and have not yet succeeded.
 _PENDING = "pending.txt"
@@ -110,7 +110,8 @@ def _render(results: Path, out: Path | None) -> None:
     for page in PAGES:
         text = tables.render(page.read_text(encoding="utf-8"), reports)
         sections.write(out / page.name if out else page, text)
-    chart.draw(reports, out / _CHART.name if out else _CHART)
+    for name, kinds in _CHARTS.items():
+        chart.draw(kinds(reports), (out or ROOT / "docs") / name)
 
 
 def main() -> int:

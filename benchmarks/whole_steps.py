@@ -5,6 +5,7 @@ first, with dropout off.
 """
 
 import argparse
+import gc
 import json
 import random
 import sys
@@ -131,6 +132,7 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
             if not options.compile:
                 raise
             rows = [{"pass": "compiled", "skipped": str(error).splitlines()[0]}]
+        gc.collect()
         for row in rows:
             print(f"{name}, {row['pass']}: {_summary(row)}", file=sys.stderr)
             yield {"family": name, "case": row["pass"]} | row
@@ -149,7 +151,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="WORD", help="the models with one in the name")
     parser.add_argument("--compile", action="store_true", help="against torch.compile instead")
     parser.add_argument("--budget", type=float, default=1.5, help="seconds for each side's samples")
-    parser.add_argument("--patience", type=float, default=10, help="the same, for a slow peer")
+    parser.add_argument("--patience", type=float, default=6, help="the same, for a slow peer")
     rows = list(measure(parser.parse_args()))
     print(json.dumps({"machine": describe_machine(_CPU), "results": rows}))
 

@@ -1,4 +1,4 @@
-"""The README's chart: each comparison with another library, case by case, on one scale."""
+"""The README's charts: each comparison with another library, case by case, on one scale."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from page.comparisons import Comparison, Reports, headlines
+from page.comparisons import Comparison
 from page.tables import times
 
 _BAR, _CASE, _INK, _FAINT = "#c3dbf2", "#14508c", "#1f2328", "#656d76"
@@ -15,13 +15,14 @@ _TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500)
 _TITLES, _MEANS = -0.585, -0.02
 
 
-def draw(reports: Reports, path: Path) -> None:
-    kinds = headlines(reports)
+def draw(kinds: dict[tuple[str, str], list[Comparison]], path: Path) -> None:
     height = 1 + 0.27 * sum(len(members) + 1.3 for members in kinds.values())
     figure = Figure(figsize=(9, height), dpi=150)
     axes = figure.add_axes((0.375, 0.35 / height, 0.61, 1 - 0.95 / height))
     figure.text(0.017, 1 - 0.28 / height, "rowfold's speed-up", color=_INK, size=14, weight="bold")
-    key = "On a log scale. A bar is the geometric mean, and a dot is one graph or set of tables."
+    key = "On a log scale."
+    if any(len(each.cases) > 1 for members in kinds.values() for each in members):
+        key += " A bar is the geometric mean, and a dot is one graph or set of tables."
     figure.text(0.017, 1 - 0.5 / height, key, color=_FAINT, size=9)
 
     line = 0.0

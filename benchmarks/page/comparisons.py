@@ -78,6 +78,28 @@ def headlines(reports: Reports) -> dict[tuple[str, str], list[Comparison]]:
     return groups
 
 
+def whole_steps(reports: Reports) -> Iterator[Comparison]:
+    rows, eager = rows_of(reports, "steps", "steps-compiled"), "eager PyG"
+    for title, against, case in (
+        ("A training step", eager, "training"),
+        ("Inference", eager, "inference"),
+        ("A training step", "`torch.compile`", "compiled"),
+    ):
+        speeds = {row["family"]: row["ratio"]["median"] for row in rows if row["case"] == case}
+        yield Comparison(title, against, speeds)
+    peaks = {row["family"]: row["memory"] for row in rows if "memory" in row}
+    savings = {name: peak["PyG"] / peak["rowfold"] for name, peak in peaks.items()}
+    yield Comparison("Peak memory, times less", eager, savings)
+
+
+def real_models(reports: Reports) -> dict[tuple[str, str], list[Comparison]]:
+    """Each model's training step, the largest gain first."""
+    speeds = next(whole_steps(reports)).cases
+    names = sorted(speeds, key=speeds.__getitem__, reverse=True)
+    models = [Comparison(name, "PyG", {name: speeds[name]}) for name in names]
+    return {("A training step", "eager PyG with a tuned malloc"): models} if models else {}
+
+
 def _pyg(reports: Reports, section: str, kind: str, against: str) -> Iterator[Comparison]:
     rows = [row for row in rows_of(reports, section) if row["kind"] == kind]
     for family in dict.fromkeys(row["family"] for row in rows):

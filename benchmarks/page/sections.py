@@ -59,6 +59,7 @@ _MESSAGES = (
     "DATA/structured/lipophilicity.npz"
 )
 _TYPICAL = "ResGatedGraphConv GENConv EdgeConv 'EdgeConv, sum' MeshGraphNet"
+_STEPS = "benchmarks/whole_steps.py DATA"
 _ONE = "--only GENConv"
 # Glibc's malloc then keeps what is freed, in huge pages, so that no side faults in its output.
 _KEEP_PAGES = {
@@ -67,6 +68,10 @@ _KEEP_PAGES = {
 }
 
 SECTIONS = {
+    "steps": Section(_STEPS, 400, variables=_KEEP_PAGES, trial="--only Cora"),
+    "steps-compiled": Section(
+        f"{_STEPS} --compile", 1800, variables=_KEEP_PAGES, trial="--only Cora"
+    ),
     "sum": _bench(f"GRAPHS --only sum {_SUM}", 110),
     "sum-backward": _bench(f"GRAPHS --only sum-backward --width 128 {_SUM}", 70),
     # These two share their kernels, so they share out the widths.

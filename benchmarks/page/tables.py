@@ -80,14 +80,25 @@ def _baseline(rows: Sequence[Json]) -> str:
     return _grid(named, lambda row: row["graph"], cell, "what")
 
 
-def _message_memory(rows: Sequence[Json]) -> str:
-    def cell(row: Json) -> str:
-        peaks = row["memory"]
-        return f"{times(peaks['PyG'] / peaks['rowfold'])} ({_size(peaks['rowfold'])})"
+def _saving(row: Json) -> str:
+    peaks = row["memory"]
+    return f"{times(peaks['PyG'] / peaks['rowfold'])} ({_size(peaks['rowfold'])})"
 
+
+def _message_memory(rows: Sequence[Json]) -> str:
     return _grid(
-        [row | {"layer": row["family"]} for row in rows], itemgetter("graph"), cell, "layer"
+        [row | {"layer": row["family"]} for row in rows], itemgetter("graph"), _saving, "layer"
     )
+
+
+def _steps(rows: Sequence[Json]) -> str:
+    titles = {"training": "Training", "inference": "Inference", "compiled": "Training, compiled"}
+    cells = [row | {"title": titles[row["case"]], "text": _speed(row)} for row in rows]
+    cells += [
+        row | {"title": "Peak memory", "text": _saving(row)} for row in rows if "memory" in row
+    ]
+    named = [cell | {"model": cell["family"]} for cell in cells]
+    return _grid(named, itemgetter("title"), itemgetter("text"), "model")
 
 
 def _memory(rows: Sequence[Json]) -> str:
@@ -222,9 +233,14 @@ def _of_rows(table: Callable[[Sequence[Json]], str]) -> Callable[[Reports], str]
     return lambda reports: table(rows_of(reports, *reports))
 
 
-_BLOCKS: dict[str, Callable[[Reports], str]] = {"headline": _headline, "machine": _machine} | {
+_BLOCKS: dict[str, Callable[[Reports], str]] = {
+    "headline": _headline,
+    "machine": _machine,
+    "steps-headline": partial(_summary, comparisons.whole_steps),
+} | {
     name: partial(_with_sources, table, sections)
     for name, table, sections in (
+        ("steps", _of_rows(_steps), "steps steps-compiled"),
         ("best", _of_rows(_baseline), "best"),
         ("installed", _of_rows(_baseline), "installed"),
         ("messages", _of_rows(_baseline), "messages"),

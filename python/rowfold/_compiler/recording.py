@@ -158,7 +158,7 @@ class Recording:
             reals.append((x, real if is_own else real.view_as(real)))
         for x, real in reals:
             record = x.record
-            record.real = turn_into(x, real)
+            record.real = turn_into(x, real, "record", "recording")
 
     def restart(self, cause: str) -> NoReturn:
         self.restart_reason = f"{place_in_message()}: {cause}"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from rowfold._models import classes, operators
+from rowfold._models import classes
 from rowfold._native.torch_compat import HAS_SCOPES
 from rowfold._torch import scope
 from rowfold._torch.classes import class_of
@@ -16,7 +16,6 @@ _LEFT_ALONE = ("rowfold.", "dgl.", "torchrec.", "fbgemm_gpu.", "torch_geometric.
 def accelerate(model: torch.nn.Module, is_layer: Callable[[torch.nn.Module], bool]) -> None:
     if not HAS_SCOPES:
         return
-    operators.install()
 
     def visit(module: torch.nn.Module, is_outermost: bool, is_in_layer: bool) -> None:
         classes.unscope(module)

@@ -1,6 +1,6 @@
 """The class that `accelerate` gives to a model: its own, with a scope around every way in."""
 
-import contextlib
+import abc
 import functools
 import inspect
 import weakref
@@ -12,45 +12,64 @@ from torch.compiler import is_compiling
 
 from rowfold._models import chains, operators
 from rowfold._torch import scope
-from rowfold._torch.classes import class_of, set_class
+from rowfold._torch.classes import Unannounced, class_of, set_class
 from rowfold._torch.retry import standing_for
 
+_LIBRARIES = ("torch.", "torch_geometric.")
 _derived: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
 
 
 def _reduce(module: Any, protocol: Any) -> Any:
     """The class is made at run time, so a pickle names the one that it is made from."""
-    make, args, *state = module._unscoped.__reduce_ex__(module, protocol)
-    args = [module._unscoped if arg is type(module) else arg for arg in args]
-    return new_model, (make, *args), *state
+    reduced = module._unscoped.__reduce_ex__(module, protocol)
+    if not _is_scoped(type(module)):  # The user has derived another class from it.
+        return reduced
+    make, args, *state = reduced
+    call = [module._unscoped if item is type(module) else item for item in (make, *args)]
+    return new_model, tuple(call), *state
 
 
 def _set_state(module: Any, state: Any) -> None:
-    unscope(module)  # PyG's Sequential writes to its class here.
+    cls = type(module)
+    module.__class__ = cls._unscoped if _is_scoped(cls) else cls  # PyG's Sequential writes to it.
     try:
-        module.__setstate__(state)
+        cls._unscoped.__setstate__(module, state)
     finally:
-        enscope(module)
+        module.__class__ = cls
+
+
+def _is_scoped(cls: type) -> bool:
+    return "_unscoped" in vars(cls)
 
 
 def _prepare_scriptable(module: Any) -> Any:
     """TorchScript gives no sign when it has finished, so this lasts until the next call."""
-    unscope(module)
-    module.__dict__["_call_impl"] = functools.partial(resume_model, module)
-    prepare = getattr(module, "__prepare_scriptable__", None)
-    return module if prepare is None else prepare()
+    prepare = getattr(module._unscoped, "__prepare_scriptable__", None)
+    if _is_scoped(class_of(module)):
+        unscope(module)
+        module.__dict__["_call_impl"] = functools.partial(resume_model, module)
+    return module if prepare is None else prepare(module)
 
 
 def enscope(module: torch.nn.Module) -> None:
     unscope(module)
-    with contextlib.suppress(TypeError):  # Some classes cannot be derived from as they are.
-        set_class(module, _scoped_class(class_of(module)))
+    if _can_derive(cls := class_of(module)):
+        set_class(module, _scoped_class(cls))
+
+
+def _can_derive(cls: type) -> bool:
+    """Not if a metaclass would see it, or if `super(type(self), self)` would then never end."""
+    own = [base for base in cls.__mro__ if not base.__module__.startswith(_LIBRARIES)]
+    methods = [f for base in own for f in vars(base).values() if inspect.isfunction(f)]
+    names = ({*f.__code__.co_names} for f in methods if f.__name__ != "__init__")
+    asks_class = any("super" in each and each & {"type", "__class__"} for each in names)
+    return type(cls) in (type, abc.ABCMeta) and not asks_class
 
 
 def unscope(module: torch.nn.Module) -> None:
     if getattr(module.__dict__.get("_call_impl"), "func", None) is resume_model:
         del module.__dict__["_call_impl"]
-    if "_unscoped" in vars(cls := class_of(module)):
+    if _is_scoped(cls := class_of(module)):
         set_class(module, cls._unscoped)
         if isinstance(module, torch.fx.GraphModule) and "forward" in vars(cls):
             module.recompile()  # It has written its newer code to the class that it had.
@@ -89,7 +108,9 @@ def _derive(cls: Any) -> type:
     body |= {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
     body |= {"__reduce_ex__": _reduce, "__setstate__": _set_state}
     body |= {"__prepare_scriptable__": _prepare_scriptable, "_unscoped": cls}
-    derived: type = type(cls)(cls.__name__, (cls,), body)
+    # A GraphModule takes any other base for its own.
+    bases = (cls,) if issubclass(cls, torch.fx.GraphModule) else (Unannounced, cls)
+    derived: type = type(cls)(cls.__name__, bases, body)
     return derived
 
 
@@ -108,6 +129,7 @@ def _in_scope(cls: Any, name: str) -> Any:
             return getattr(cls, name)(self, *args, **kwargs)
         return scope.run(self, getattr(cls, name), args, kwargs)
 
+    vars(method).update(vars(getattr(cls, name)))
     return standing_for(getattr(cls, name), method)
 
 

@@ -25,12 +25,12 @@ from rowfold._compiler.passing import Edges
 from rowfold._native.torch_arrays import TORCH, without_autocast
 from rowfold._native.torch_compat import SCOPE_KEYS, is_autocast_enabled, key_bits
 from rowfold._torch import scope
-from rowfold._torch.classes import turn_into
+from rowfold._torch.classes import forbid_access, turn_into
 from rowfold.graph import Graph
 
 # Below this, planning and recording take longer than torch's own steps.
 _LEAST_NUMBERS = 1 << 19
-_LEAST_WIDTH = 8
+_LEAST_WIDTH, _MOST_STEPS = 8, 48
 _OUR_KEYS = key_bits(*SCOPE_KEYS.values())
 
 
@@ -41,10 +41,15 @@ def _functions(names: str) -> frozenset[Any]:
 
 # A linear map of these is computed once for each row of a table.
 _ADDITIVE = _functions("add sub cat concat")
+_VIEWS = _functions("view reshape squeeze unsqueeze")
 # None of these draws a number, or returns its argument itself.
-_DEFERRED = _ADDITIVE | _functions(
-    "mul div neg abs square pow __pow__ __rsub__ sqrt exp log clamp sum mean norm linear relu "
-    "leaky_relu sigmoid logsigmoid softplus tanh view reshape squeeze unsqueeze"
+_DEFERRED = (
+    _ADDITIVE
+    | _VIEWS
+    | _functions(
+        "mul div neg abs square pow __pow__ __rsub__ sqrt exp log clamp sum mean norm linear relu "
+        "leaky_relu sigmoid logsigmoid softplus tanh"
+    )
 )
 
 
@@ -121,6 +126,8 @@ class Deferred(Tensor):
     step: _Step
     owner: scope.Scope
     state: tuple[Any, ...]
+    base: Any  # A view keeps what it is made from, so that they will share their memory.
+    is_taken = False  # Whether code outside Python has had it, and may have added to its history.
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -136,7 +143,13 @@ class Deferred(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        return _for_real(func, args, kwargs or {})
+        def values(x: Deferred) -> Tensor:
+            real = _real(x)
+            x.is_taken = True
+            return real
+
+        args, kwargs = tree_map_only(Deferred, values, (args, kwargs or {}))
+        return func(*args, **kwargs)
 
     def settle(self) -> None:
         step = self.step
@@ -144,7 +157,7 @@ class Deferred(Tensor):
             real = _computed(step)
         with torch._C.DisableTorchFunctionSubclass():
             is_held = self._use_count() > 1  # It then stays, and passes each call on.
-        step.real = real if is_held else turn_into(self, real)
+        step.real = real if is_held else turn_into(self, real, "step", "owner", "state", "base")
 
 
 class _Stand(torch.autograd.Function):
@@ -166,20 +179,22 @@ class _Stand(torch.autograd.Function):
         return None, *torch.autograd.grad(out, [*aliases.values()], grad, create_graph=again)
 
 
-def gather(table: Tensor, ids: Tensor) -> Tensor:
+def gather(table: Tensor, ids: Tensor, may_defer: bool) -> Tensor:
     """`table[ids]`, for ids that are in range."""
-    is_large = table.dim() == 2 and len(ids) * table.shape[1] >= _LEAST_NUMBERS
+    is_large = may_defer and table.dim() == 2 and len(ids) * table.shape[1] >= _LEAST_NUMBERS
     is_worth_copying = is_large and table.shape[1] >= _LEAST_WIDTH and len(ids) >= 2 * len(table)
     if is_worth_copying and table.element_size() >= 4 and not is_autocast_enabled("cpu"):
         return _deferred(_Step(None, (table.clone(), ids.clone()), {}, table, len(ids)))
     return table.index_select(0, ids)  # Its backward pass is several times faster than indexing's.
 
 
-def _deferred(step: _Step) -> Tensor:
+def _deferred(step: _Step, base: Tensor | None = None) -> Tensor:
     steps = step.walk()
     leaves = [x for each in steps for x in each.taken(Tensor) if x.requires_grad]
     x = cast(Deferred, _Stand.apply(steps, *leaves))
     x.step, x.owner, x.state = step, cast(scope.Scope, scope.current()), _state()
+    x.base = base
+    forbid_access(x)
     x.owner.deferred.append(weakref.ref(x))
     return x
 
@@ -191,22 +206,27 @@ def _defer(func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
     for x in deferred:
         if x.step.real is not None or (x.owner, x.state, x.step.shape[0]) != (owner, state, rows):
             return None
-    for x in tensors:
-        is_small = TORCH.is_addressable(x) and x.layout is torch.strided and x.numel() <= rows
-        if not (isinstance(x, Deferred) or is_small):
+    for other in (other for other in tensors if not isinstance(other, Deferred)):
+        if (
+            not TORCH.is_addressable(other)
+            or other.layout is not torch.strided
+            or other.numel() > rows
+        ):
             return None
     if kwargs.get("inplace") or kwargs.get("out") is not None:
         return None
     if (like := _row_of(func, args, kwargs, rows)) is None:
         return None
     # A wide product for each pair would be repeated in the backward pass.
-    is_additive = all(s.function in (None, *_ADDITIVE) for x in deferred for s in x.step.walk())
-    if func is F.linear and not is_additive and like.shape[-1] > 2:
+    steps = [step for x in deferred for step in x.step.walk()]
+    is_additive = all(step.function in (None, *_ADDITIVE) for step in steps)
+    if len(steps) > _MOST_STEPS or (func is F.linear and not is_additive and like.shape[-1] > 2):
         return None
+    base = args[0] if func in _VIEWS and args else None
     args, kwargs = tree_map_only(
         Tensor, lambda x: x.step if isinstance(x, Deferred) else x.clone(), (args, kwargs)
     )
-    return _deferred(_Step(func, args, kwargs, like, rows))
+    return _deferred(_Step(func, args, kwargs, like, rows), base)
 
 
 def _row_of(func: Any, args: Any, kwargs: Any, rows: int) -> Tensor | None:
@@ -268,7 +288,12 @@ def _real(x: Deferred) -> Tensor:
 
 def _for_real(func: Any, args: Any, kwargs: Any) -> Any:
     def real(x: Tensor) -> Tensor:
-        return _real(x) if isinstance(x, Deferred) else x
+        if not isinstance(x, Deferred):
+            return x
+        if not x.is_taken:
+            return _real(x)
+        with torch._C.DisableTorchFunctionSubclass():
+            return x.view_as(x)
 
     args, kwargs = tree_map_only(Tensor, real, (args, kwargs))
     return func(*args, **kwargs)

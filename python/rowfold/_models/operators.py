@@ -3,7 +3,9 @@
 Each returns None to leave the call to torch.
 """
 
+import dis
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,7 @@ from torch import Tensor
 
 from rowfold._models import gathers
 from rowfold._native.arrays import FLOATS
-from rowfold._native.torch_arrays import TORCH
+from rowfold._native.torch_arrays import PLAIN, TORCH
 from rowfold._native.torch_compat import DENSE_KEY, DROPOUT_KEY, SCOPE_KEYS
 from rowfold._native.torch_operators import is_transformed
 from rowfold._torch import dense, scope
@@ -21,11 +23,9 @@ from rowfold._torch.obstacles import kernel_obstacle
 
 # Below these, torch's own operator is over before Python has reached rowfold's. Sizes are checked
 # first, since most calls end there.
-_LEAST_DROPPED = 1 << 13
-_LEAST_GATHERED = 1 << 15
-_LEAST_PRODUCTS = 1 << 23
-_THIN = 64  # A product with fewer columns takes about as long, to read its rows.
-_PLAIN = (Tensor, torch.nn.Parameter)
+_LEAST_DROPPED, _LEAST_GATHERED, _LEAST_MULTIPLIED = 1 << 13, 1 << 15, 1 << 23
+_FEWEST_COLUMNS = 64  # A product with fewer takes about as long, to read its rows.
+_SUBSCRIPT = dis.opmap.get("BINARY_SUBSCR") or dis.opmap["BINARY_OP"]
 _AUTOGRAD = torch._C.DispatchKey.AutogradCPU
 
 
@@ -40,7 +40,7 @@ def is_ordinary(x: Tensor) -> bool:
 
 
 def _is_large(x: Tensor, least: int) -> bool:
-    return type(x) in _PLAIN and x.numel() >= least  # Others may know their sizes only as symbols.
+    return type(x) in PLAIN and x.numel() >= least  # Others may know their sizes only as symbols.
 
 
 def _dropout(x: Tensor, p: float, train: bool) -> Tensor | None:
@@ -60,24 +60,18 @@ def linear(
     if not _is_large(weight, 1) or weight.dim() != 2:
         return None
     columns, depth = weight.shape
-    if not (_is_large(x, _LEAST_PRODUCTS // max(columns, _THIN)) and is_ordinary(x)):
+    if not (_is_large(x, _LEAST_MULTIPLIED // max(columns, _FEWEST_COLUMNS)) and is_ordinary(x)):
         return None
     if x.dim() < 2 or x.shape[-1] != depth or (bias is not None and bias.shape != (columns,)):
         return None
     rows = x.view(-1, depth) if x.dim() > 2 and x.is_contiguous() else x
-    if not dense.projection_pays(rows, [(weight, bias)]):
-        return None
-    (out,) = dense.pooled_projection(rows, [(weight, bias)], rectifies)
-    return out if rows is x else out.view(*x.shape[:-1], columns)
+    out = dense.linear(rows, weight, bias, rectifies)
+    return out if out is None or rows is x else out.view(*x.shape[:-1], columns)
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor | None:
     is_matrix = _is_large(b, 1) and b.dim() == 2 and b.layout is torch.strided
-    return (
-        linear(a, b.T)
-        if is_matrix and _is_large(a, _LEAST_PRODUCTS // max(b.shape[1], _THIN))
-        else None
-    )
+    return linear(a, b.T) if is_matrix else None
 
 
 def _mm(a: Tensor, b: Tensor) -> Tensor | None:
@@ -93,7 +87,11 @@ def _index(x: Tensor, indices: list[Tensor | None]) -> Tensor | None:
     if not (is_ordinary(x) and x.is_contiguous() and ids.is_cpu) or is_transformed():
         return None
     least, most = torch.aminmax(ids)
-    return gathers.gather(x, ids) if least >= 0 and most < len(x) else None
+    if least < 0 or most >= len(x):
+        return None
+    # Only Python's own `x[ids]` may be given a deferred tensor: C++ or TorchScript could read it.
+    caller = sys._getframe(2)
+    return gathers.gather(x, ids, caller.f_code.co_code[caller.f_lasti] == _SUBSCRIPT)
 
 
 # Each operator, with rowfold's kernel, and the quickest way to call torch's own.

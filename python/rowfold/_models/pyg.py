@@ -41,10 +41,11 @@ def _hetero_linear(linear: Any, x: Tensor, types: Tensor) -> Tensor | None:
     if least < 0 or most >= len(weight):
         return None
     order = None
-    if not linear.is_sorted and (types[1:] < types[:-1]).any():
+    if (types[1:] < types[:-1]).any():
+        if linear.is_sorted:
+            return None
         types, order = types.sort(stable=True)
         x = x.index_select(0, order)
-    # PyG goes by the counts alone, also where types that are said to be sorted are not.
     sizes = torch.bincount(types, minlength=len(weight))
     out = grouped.product(x, weight.unsqueeze(1), sizes)
     out = out if bias is None else out.add_(bias.index_select(0, types))

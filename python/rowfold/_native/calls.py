@@ -113,8 +113,7 @@ def multiply_groups(arrays: Arrays, factors: Sequence[Array], sizes: Array, resu
     _core.multiply_groups(given[0], given[1], given[2], given[3], result, arrays.context())
 
 
-def dropout(arrays: Arrays, x: Array, chance: float, seed: Array) -> Array:
-    out = arrays.empty(x.shape, arrays.dtype(x))
+def dropout(arrays: Arrays, x: Array, chance: float, seed: Array, out: Array) -> Array:
     given = arrays.flat_in(arrays.contiguous(x).reshape(-1)), chance, arrays.flat_in(seed)
     _core.dropout(*given, arrays.export(out.reshape(-1)), arrays.context())
     return out

@@ -19,7 +19,7 @@ DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, name) for name in (*FLOATS, *INTEGERS, "int8")
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
-_PLAIN = (Tensor, torch.nn.Parameter)
+PLAIN = (Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
 # Smaller tensors gain nothing from the pool, and stay ordinary, resizable ones.
 _POOLED_BYTES = 256 << 10
@@ -75,7 +75,7 @@ class TorchArrays(Arrays):
         # Wrappers such as PyG's EdgeIndex own no memory, nor do the zeros that some of torch's
         # derivatives return; and a negated view hides its sign. Tensor.is_neg() and its like
         # would each hand Python's lock to another thread, which delays concurrent callers.
-        if type(array) not in _PLAIN:
+        if type(array) not in PLAIN:
             return False
         if not HAS_OPERATORS:
             return not (array.is_neg() or array._is_zerotensor())

@@ -4,8 +4,8 @@ On a graph of low degree these outweigh the gather, and a third of their time go
 the fresh pages of each large result.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -26,33 +26,59 @@ _LEAST_PRODUCTS = 1 << 24
 
 def project(x: Tensor, maps: Maps) -> Sequence[Tensor]:
     """`F.linear(x, weight, bias)` for each pair. Their gradients for `x` share one buffer."""
-    if projection_pays(x, maps):
-        return pooled_projection(x, maps)
+    if x.dim() == 2 and not torch.compiler.is_compiling() and TORCH.is_addressable(x):
+        columns, depth = max(weight.shape for weight, _ in maps)
+        gains = _is_faster(x, columns) or _is_large(x, max(columns, depth))
+        if gains and is_plain(x, *(parameter for pair in maps for parameter in pair)):
+            return _projection(x, maps, _Options(False, _is_sparse(x), _empty))
     return [F.linear(x, weight, bias) for weight, bias in maps]
 
 
-def projection_pays(x: Tensor, maps: Maps) -> bool:
-    if x.dim() != 2 or torch.compiler.is_compiling():
-        return False
-    columns, depth = max(weight.shape for weight, _ in maps)
-    is_faster = x.numel() * columns >= _LEAST_PRODUCTS and products.has_kernel(x, columns)
-    # Torch's own product gains only the buffer, and has three steps in Python to repay.
-    elements = _LEAST_BYTES if is_faster else x.shape[0] * max(columns, depth) // 3
-    return pays(elements, x, *(parameter for pair in maps for parameter in pair))
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, rectifies: bool) -> Tensor | None:
+    """The same for a model's own code, with a ReLU if it `rectifies`; None if torch is as fast.
+
+    The result is not from the pool, since such code may resize it, as reversible networks do.
+    """
+    if x.dim() != 2 or is_transformed() or not is_plain(x, weight, bias):
+        return None
+    is_sparse = _is_large(x, x.shape[1]) and _is_sparse(x)
+    if is_sparse or _is_faster(x, len(weight)) or (rectifies and _is_large(x, len(weight))):
+        return _projection(x, [(weight, bias)], _Options(rectifies, is_sparse, _unpooled))[0]
+    return None
 
 
-def pooled_projection(x: Tensor, maps: Maps, rectifies: bool = False) -> Sequence[Tensor]:
-    """`project`, and perhaps a ReLU, where `projection_pays`."""
+def _is_faster(x: Tensor, columns: int) -> bool:
+    return x.numel() * columns >= _LEAST_PRODUCTS and products.has_kernel(x, columns)
+
+
+def _is_large(x: Tensor, columns: int) -> bool:
+    """A product has three steps in Python to repay."""
+    return x.shape[0] * columns * x.element_size() >= 3 * _LEAST_BYTES
+
+
+def _is_sparse(x: Tensor) -> bool:
+    """Features may be bags of words. What has a gradient is a layer's result, and is not."""
+    return not x.requires_grad and products.is_mostly_zeros(x)
+
+
+class _Options(NamedTuple):
+    rectifies: bool
+    is_sparse: bool
+    empty: Callable[[Tensor, int], Tensor]
+
+
+def _projection(x: Tensor, maps: Maps, options: _Options) -> Sequence[Tensor]:
     parameters = [parameter for pair in maps for parameter in pair]
     if not needs_grad(x, *parameters):
-        return _products(x, maps, rectifies, products.is_mostly_zeros(x))
-    outputs: Sequence[Tensor] = _Project.apply(x, rectifies, *parameters)
+        return _products(x, maps, options)
+    outputs: Sequence[Tensor] = _Project.apply(x, options, *parameters)
     return outputs
 
 
-def _products(x: Tensor, maps: Maps, rectifies: bool, is_sparse: bool) -> tuple[Tensor, ...]:
+def _products(x: Tensor, maps: Maps, options: _Options) -> tuple[Tensor, ...]:
+    rectifies, is_sparse, empty = options
     return tuple(
-        products.multiply(x, weight.T, bias, _empty(x, weight.shape[0]), rectifies, is_sparse)
+        products.multiply(x, weight.T, bias, empty(x, weight.shape[0]), rectifies, is_sparse)
         for weight, bias in maps
     )
 
@@ -90,12 +116,22 @@ def pays(elements: int, x: Tensor, *others: Tensor | None) -> bool:
     """Whether a result of this size, made of these tensors, gains by a pooled buffer."""
     if torch.compiler.is_compiling() or elements * x.element_size() < _LEAST_BYTES:
         return False
-    is_plain = x.dtype in DTYPES.values() and not (is_autocast_enabled("cpu") or is_transformed())
-    return is_plain and all(
+    return is_plain(x, *others)
+
+
+def is_plain(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether these may be given to a kernel, or to an operator of torch's with `out=`."""
+    if torch.compiler.is_compiling() or is_autocast_enabled("cpu"):
+        return False
+    return x.dtype in DTYPES.values() and all(
         TORCH.is_addressable(t) and t.is_cpu and t.layout == torch.strided and t.dtype == x.dtype
         for t in (x, *others)
         if t is not None
     )
+
+
+def _unpooled(like: Tensor, columns: int) -> Tensor:
+    return like.new_empty(like.shape[0], columns)
 
 
 def _empty(like: Tensor, columns: int) -> Tensor:
@@ -104,16 +140,16 @@ def _empty(like: Tensor, columns: int) -> Tensor:
 
 class _Project(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, rectifies: bool, *parameters: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, x: Tensor, options: _Options, *parameters: Any) -> tuple[Tensor, ...]:
         weights, biases = parameters[::2], parameters[1::2]
         ctx.set_materialize_grads(False)
-        # Features may be bags of words. What has a gradient is a layer's result, and is not.
-        ctx.is_sparse = not x.requires_grad and products.is_mostly_zeros(x)
-        outputs = _products(x, [*zip(weights, biases, strict=True)], rectifies, ctx.is_sparse)
+        ctx.is_sparse = options.is_sparse
+        ctx.is_turned = [not weight.is_contiguous() for weight in weights]
+        outputs = _products(x, [*zip(weights, biases, strict=True)], options)
         # Only what torch's own operators save, since the rest may be changed in place.
         saved = [x if any(ctx.needs_input_grad[2::2]) else None]
         for weight, out in zip(weights, outputs, strict=True):
-            saved += weight if ctx.needs_input_grad[0] else None, out if rectifies else None
+            saved += weight if ctx.needs_input_grad[0] else None, out if options.rectifies else None
         ctx.save_for_backward(*saved)
         ctx.is_tensor = [True, False, *(each is not None for each in parameters)]
         return outputs
@@ -131,7 +167,8 @@ class _Project(torch.autograd.Function):
                 grad = torch.ops.aten.threshold_backward(grad, out, 0)
             if wanted[0]:
                 grad_x = _add_product(grad_x, grad, weight)
-            results.append(weight_gradient(grad, x, ctx.is_sparse) if wanted[2 * i + 2] else None)
+            layout = ctx.is_sparse, ctx.is_turned[i]
+            results.append(weight_gradient(grad, x, *layout) if wanted[2 * i + 2] else None)
             results.append(grad.sum(0) if wanted[2 * i + 3] else None)
         return grad_x, None, *results
 
@@ -151,20 +188,23 @@ def _wanted(ctx: Any) -> list[bool]:
 
 def _add_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
     # A second derivative may be wanted, which `out=` does not have.
-    if torch.is_grad_enabled() or not pays(_LEAST_BYTES, a, b, total):
-        (term,) = project(a, [(b.T, None)])
+    if torch.is_grad_enabled() or is_transformed() or not is_plain(a, b, total):
+        term = a @ b if is_transformed() else project(a, [(b.T, None)])[0]
         return term if total is None else total + term
     return products.multiply(a, b, total, _empty(a, b.shape[1]) if total is None else total)
 
 
-def weight_gradient(grad: Tensor, x: Tensor, is_sparse: bool = False) -> Tensor:
-    """`grad.T @ x`."""
-    if torch.is_grad_enabled() or not pays(_LEAST_BYTES, x, grad):
-        return grad.T @ x
-    left, right = (x, grad) if is_sparse else (grad, x)
-    out = x.new_empty(left.shape[1], right.shape[1])
-    products.multiply_transposed(left, right, out, is_sparse)
-    return out.T if is_sparse else out
+def weight_gradient(
+    grad: Tensor, x: Tensor, is_sparse: bool = False, is_turned: bool = False
+) -> Tensor:
+    """`grad.T @ x`. It is laid out as its weight is, which may be a transpose."""
+    left, right = (x, grad) if is_sparse or is_turned else (grad, x)
+    if torch.is_grad_enabled() or is_transformed() or not is_plain(x, grad):
+        out = left.T @ right
+    else:
+        out = x.new_empty(left.shape[1], right.shape[1])
+        products.multiply_transposed(left, right, out, is_sparse)
+    return out.T if is_turned else out.T.contiguous() if is_sparse else out
 
 
 class _Add(torch.autograd.Function):

@@ -20,7 +20,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 _dropout: Any = register(
     "dropout(Tensor x, float chance, Tensor seed) -> Tensor",
-    lambda x, chance, seed: calls.dropout(TORCH, x.detach(), chance, seed),
+    lambda x, chance, seed: calls.dropout(TORCH, x.detach(), chance, seed, x.new_empty(x.shape)),
     lambda x, chance, seed: x.new_empty(x.shape),
     _save,
     lambda ctx, grad: (_dropout(grad, ctx.chance, ctx.seed), None, None),

@@ -9,9 +9,11 @@ the same masks. So a scope does not reach into a checkpoint: a module in there o
 
 import contextlib
 import math
+import sys
 import threading
+import traceback
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -23,8 +25,9 @@ from rowfold._native.torch_compat import DENSE_KEY, DROPOUT_KEY, HAS_SCOPES, SCO
 LONGEST_SIDE = "_rowfold_longest_side"
 # Each call that comes to rowfold costs some microseconds. They are repaid where rows times the
 # longest side, which is about the largest result, reach these.
-_LEAST_DROPPED, _LEAST_DENSE = 1 << 15, 1 << 19
-_PLAIN = (Tensor, torch.nn.Parameter)
+_FOR_DROPOUT, _FOR_DENSE = 1 << 15, 1 << 19
+_RUN_TWICE = ("torch.utils.checkpoint", "torch.autograd.function")
+_MOST_ITEMS, _MOST_LEVELS = 64, 4  # Of the containers among the arguments.
 _SIMPLE = (int, float, str, type(None))
 
 
@@ -53,7 +56,13 @@ def saved_tensor_hooks() -> Any:
 def _setting() -> tuple[Any, ...]:
     """What changes within either kind of checkpoint, and within a backward pass."""
     in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-    return saved_tensor_hooks(), in_function, torch._C._current_graph_task_id()
+    return saved_tensor_hooks(), in_function and _depth(), torch._C._current_graph_task_id()
+
+
+def _depth() -> int:
+    """Within an autograd function, only the stack shows that a checkpoint has begun."""
+    frames = traceback.walk_stack(sys._getframe())
+    return 1 + sum(frame.f_globals.get("__name__") in _RUN_TWICE for frame, _ in frames)
 
 
 def current() -> Scope | None:
@@ -71,7 +80,7 @@ def run(module: torch.nn.Module, method: Callable[..., Any], args: Any, kwargs: 
     if side is None or (outer is not None and outer.setting == _setting()):
         return method(module, *args, **kwargs)
     numbers = side * _rows((*args, *kwargs.values()) if kwargs else args)
-    drops, is_dense = numbers >= _LEAST_DROPPED and state["training"], numbers >= _LEAST_DENSE
+    drops, is_dense = numbers >= _FOR_DROPOUT and state["training"], numbers >= _FOR_DENSE
     if not (drops or is_dense):
         return method(module, *args, **kwargs)
     scope, wanted = Scope(), {DROPOUT_KEY: drops, DENSE_KEY: is_dense}
@@ -88,20 +97,29 @@ def run(module: torch.nn.Module, method: Callable[..., Any], args: Any, kwargs: 
         _thread.scope = outer
 
 
-def _rows(values: Iterable[Any]) -> float:
+def _rows(values: Collection[Any], levels: int = _MOST_LEVELS) -> float:
     """The most nodes or edges in a tensor on the CPU. An unknown object may hold any number."""
-    most: float = 1
-    for value in values:
-        if type(value) in _PLAIN:
-            shape: Any = value.shape if value.is_cpu and not value.is_nested else ()
-            size = shape[0] * shape[1] if len(shape) > 2 else max((0, *shape))
+    most: float = 1 if levels and len(values) <= _MOST_ITEMS else math.inf
+    for value in values if most == 1 else ():
+        if type(value) is Tensor:
+            size: float = _rows_in(value)
+        elif isinstance(value, Tensor):
+            with torch._C.DisableTorchFunctionSubclass():
+                size = _rows_in(value)
         elif isinstance(value, (tuple, list, dict)):
-            size = _rows(value.values() if isinstance(value, dict) else value)
+            size = _rows(value.values() if isinstance(value, dict) else value, levels - 1)
         else:
             size = 0 if isinstance(value, _SIMPLE) else math.inf
         if size > most:
             most = size
     return most
+
+
+def _rows_in(x: Tensor) -> int:
+    if not x.is_cpu or x.is_nested:
+        return 0
+    shape = x.shape
+    return shape[0] * shape[1] if len(shape) > 2 else max((0, *shape))
 
 
 def settle() -> None:

@@ -12,6 +12,7 @@ import torch
 from torch_geometric.nn import MessagePassing
 
 from rowfold._torch import scope
+from rowfold._torch.classes import Unannounced
 from rowfold._torch.obstacles import note_path
 from rowfold._torch.retry import standing_for
 from rowfold.nn import _steps
@@ -81,7 +82,9 @@ def _derived_class(cls: Any, obstacle: str | None) -> Any:
         return call_foreign(self, inner, parameters, (args, kwargs), widens)
 
     standing_for(cls.forward, call)
-    return type(cls)(cls.__name__, bases, body | {"forward": standing_for(cls.forward, forward)})
+    return type(cls)(
+        cls.__name__, (Unannounced, *bases), body | {"forward": standing_for(cls.forward, forward)}
+    )
 
 
 def _guard_of_pygs_forward(cls: Any) -> tuple[type, ...]:

@@ -139,6 +139,19 @@ def test_so_does_a_checkpoint_around_the_model(reentrant):
     assert_close(x.grad, (2 * out / x).detach())
 
 
+@pytest.mark.parametrize("outer", [False, True])
+@pytest.mark.parametrize("inner", [False, True])
+@pytest.mark.parametrize("what", ["a function", "a module", "a mixture"])
+def test_so_do_nested_checkpoints(what, inner, outer):
+    def forward(self, x):
+        return checkpoint(CHECKPOINTED[what](self), F.dropout(x, 0.1), use_reentrant=inner).square()
+
+    x = X.clone().requires_grad_()
+    out = checkpoint(accelerated(forward, block=Block()), x, use_reentrant=outer)
+    out.sum().backward()
+    assert_close(x.grad, (2 * out / x).detach())
+
+
 def test_a_restored_model_draws_torchs_masks():
     model = rf.restore(accelerated(FORMS["function"]))
     assert_equal(seeded(model, X), seeded(F.dropout, X, 0.3))

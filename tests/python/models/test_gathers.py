@@ -67,7 +67,8 @@ def test_a_decoder_makes_no_row_for_a_pair(name):
     with spying("run", entry) as compiler, spying("_in_torch", gathers) as unfused:
         out = assert_same(FUSED[name])
     assert type(out) is torch.Tensor
-    assert (compiler.call_count, unfused.call_count) == (1, 0)
+    assert compiler.call_count == 1
+    assert all(step.function for call in unfused.call_args_list for step in call.args[0])
 
 
 class Doubling(torch.autograd.Function):
@@ -121,7 +122,45 @@ def under_autocast(self, z, others):
         return rows.double().round(decimals=1) * z.sum()
 
 
+def shares_memory(self, z, others):
+    rows = z[A] * z[B]
+    first, second = rows.view(-1, 12), rows.unsqueeze(1)
+    del rows
+    first.mul_(2)
+    return second
+
+
+def has_an_attribute(self, z, others):
+    rows = z[A]
+    rows.scale = 3
+    return rows.cos() * rows.scale
+
+
+def goes_on_and_on(self, z, others):
+    rows = z[A] * z[B]
+    for _ in range(1100):
+        rows = rows + 1
+    return rows
+
+
+SCRIPTS = torch.jit.CompilationUnit("""
+def gathering(z, a, b):
+    rows = z[a]
+    rows += z[b]
+    return rows
+def changing(rows):
+    return rows.mul_(3.0).sin()
+""")
+
+
+def is_changed_by_a_script(self, z, others):
+    rows = z[A]
+    return SCRIPTS.changing(rows) + rows
+
+
 UNUSUAL = [
+    *(shares_memory, has_an_attribute, goes_on_and_on, is_changed_by_a_script),
+    lambda self, z, others: SCRIPTS.gathering(z, A, B),
     *(changes_the_table, changes_the_rows, asks_for_their_gradient, hooks_them, without_gradients),
     under_autocast,
     lambda self, z, others: z[A],
@@ -188,6 +227,13 @@ def test_what_a_model_keeps_or_a_profiler_watches():
     assert_equal(model.kept + 0, Z[A] * Z[B])
     with torch.autograd.profiler.profile(record_shapes=True):
         assert_same(lambda self, z, others: self.conv(z[A] * z[B], torch.stack([A, B])))
+
+
+def test_code_that_reads_their_memory_unasked_gets_an_error():
+    with pytest.raises(RuntimeError, match="rowfold has deferred this tensor"):
+        accelerated(lambda self, z: torch.utils.dlpack.to_dlpack(z[A]))(Z)
+    exported = accelerated(lambda self, z: torch.utils.dlpack.to_dlpack(z[A].contiguous()))(Z)
+    assert_equal(torch.from_dlpack(exported), Z[A])
 
 
 def test_a_wrong_index_is_refused_at_once():

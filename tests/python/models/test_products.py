@@ -42,8 +42,8 @@ def pair(form):
 def test_every_way_of_multiplying(form, has_kernel):
     with spying("multiply", products) as product, spying("multiply") as kernel:
         assert_same(*pair(form), X)
-    assert product.call_count == 2
-    assert bool(kernel.call_count) == has_kernel
+    is_taken = has_kernel and form != "transposed"
+    assert product.call_count == kernel.call_count == 2 * is_taken
 
 
 def test_second_and_batched_derivatives():
@@ -58,13 +58,38 @@ def test_second_and_batched_derivatives():
     assert_close(*map(results, pair("torch's module")), ulps=512)
 
 
-def test_a_gradient_that_is_not_asked_for_is_not_computed():
+def test_a_gradient_that_is_not_asked_for_is_not_computed(has_kernel):
     x, model = X.clone().requires_grad_(), pair("function")[0]
     with spying("weight_gradient", dense) as gradient:
         torch.autograd.grad(model(x).sum(), x)
         assert gradient.call_count == 0
         torch.autograd.grad(model(x).sum(), model.ours.weight)
-        assert gradient.call_count == 1
+        assert gradient.call_count == has_kernel
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("form", ["function", "mm"])
+def test_a_weights_gradient_is_laid_out_as_torchs(form, is_sparse):
+    def strides(model):
+        weight = torch.nn.Parameter(model.pygs.weight.T.contiguous())
+        model.function = FORMS[form] if form == "function" else lambda self, x: x @ weight
+        wanted = model.ours.weight if form == "function" else weight
+        return torch.autograd.grad(model(X * (X > 2 * is_sparse)).square().sum(), wanted)[
+            0
+        ].stride()
+
+    assert len(set(map(strides, pair(form)))) == 1
+
+
+@pytest.mark.parametrize("chance", [0, 0.5])
+def test_a_reversible_network_may_free_a_result(chance):
+    def forward(self, x, edge_index):
+        return self.reversible(F.dropout(self.linear(x), chance), edge_index)
+
+    reversible = pyg.models.GroupAddRev(pyg.SAGEConv(64, 64), num_groups=2)
+    model, _ = pair_around(forward, linear=nn.Linear(260, 128), reversible=reversible)
+    model(X, torch.randint(len(X), (2, 5000))).sum().backward()
+    assert model.linear.weight.grad.abs().min() > 0
 
 
 def test_errors_and_autocast_are_torchs():
@@ -87,9 +112,9 @@ def test_errors_and_autocast_are_torchs():
 def test_a_relu_is_applied_by_the_product_before_it(make):
     stock = make().double()
     ours = rf.accelerate(copy.deepcopy(stock))
-    with spying("pooled_projection", dense) as project:
+    with spying("_projection", dense) as project:
         assert_same(ours, stock, X.double())
-    assert [call.args[2:] for call in project.call_args_list].count((True,)) == 2
+    assert [call.args[2].rectifies for call in project.call_args_list].count(True) == 2
     x = X.index_fill(0, torch.tensor(5), torch.nan)
     assert_close(ours.float()(x), stock.float()(x))
 

@@ -137,6 +137,81 @@ def test_a_pickle_opens_in_a_new_process(name, tmp_path):
     assert float(printed) == pytest.approx(model.train()(X, EDGES).norm().item(), rel=1e-5)
 
 
+class Registered(nn.Module):
+    known = ()
+
+    def __init_subclass__(cls, scale=1):
+        Registered.known += (cls,)
+        cls.scale = scale
+
+
+class Tripling(Registered, scale=3):
+    def forward(self, x):
+        return F.dropout(x) * 0 + self.scale
+
+
+class TriplingLayer(Registered, pyg.MessagePassing, scale=3):
+    def forward(self, x):
+        return F.dropout(x) * 0 + self.scale
+
+
+@pytest.mark.filterwarnings("ignore:rowfold.accelerate found nothing")
+@pytest.mark.parametrize("cls", [Tripling, TriplingLayer])
+def test_the_users_hook_for_subclasses_is_not_run(cls):
+    model = rf.accelerate(cls())
+    assert drops(model, X) == 1
+    assert model(X).unique().tolist() == [3]
+    assert Registered.known == (Tripling, TriplingLayer)
+
+
+class Delegating(nn.Module):
+    def __init__(self, module):
+        super().__init__()
+        self.module = module
+
+    def __getattr__(self, name):
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            return getattr(self.module, name)
+
+    def forward(self, x):
+        return F.dropout(self.module(x))
+
+
+class Reducing(Delegating):
+    def __reduce__(self):
+        return type(self), (self.module,)
+
+
+class AskingItsClass(Delegating):
+    def forward(self, x):
+        return super(type(self), self).forward(x)
+
+
+@pytest.mark.parametrize("cls", [Delegating, Reducing, AskingItsClass])
+def test_a_class_with_habits_of_its_own(cls):
+    model = rf.accelerate(cls(nn.Linear(128, 128)))
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert isinstance(each, cls)
+        assert each(X).shape == X.shape
+    model = rf.accelerate(cls(nn.utils.parametrizations.weight_norm(nn.Linear(128, 128))))
+    assert isinstance(model, cls)
+    assert type(rf.restore(model)) is cls
+
+
+def test_a_class_that_is_put_on_top_stays_in_a_copy():
+    model = rf.accelerate(Net())
+    model.__class__ = type("Marked", (type(model),), {"is_marked": True})
+    assert copy.deepcopy(model).is_marked
+
+
+def test_an_argument_may_hold_itself():
+    cyclic = {"x": X[:3]}
+    cyclic["self"] = cyclic
+    assert drops(accelerated(lambda self, given: F.dropout(X)), cyclic) == 1
+
+
 def test_a_model_is_freed_without_the_collector():
     gc.disable()
     try:

@@ -25,7 +25,7 @@ from helpers import (
     using_backend,
     with_gradients,
 )
-from rowfold._torch import dense
+from rowfold._torch import dense, products
 
 every_order = pytest.mark.parametrize(("depth", "columns"), [(5, 19), (8, 8), (40, 2)])
 
@@ -185,7 +185,7 @@ class TestLayers:
     @pytest.fixture(autouse=True)
     def small_inputs_pay_on_any_processor(self, monkeypatch):
         monkeypatch.setattr(dense, "_LEAST_BYTES", 0)
-        monkeypatch.setattr(dense, "_KERNEL_BACKEND", rf.get_backend())
+        monkeypatch.setattr(products, "beats_torch", lambda columns: True)
 
     @staticmethod
     def kernel_of(pair, *args):
