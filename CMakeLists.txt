@@ -53,7 +53,7 @@ function(rowfold_options target)
 endfunction()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/core/*.cpp src/reference/*.cpp
-     src/reorder/*.cpp)
+     src/reorder/*.cpp src/sampling/*.cpp)
 add_library(rowfold STATIC ${core_sources})
 add_library(rowfold::rowfold ALIAS rowfold)
 rowfold_options(rowfold)

@@ -1,9 +1,9 @@
 """IO-aware sparse kernels for graph neural networks.
 
 Every function takes NumPy arrays or torch tensors and returns the same kind; with tensors it is
-differentiable. `accelerate` speeds up an existing PyG or DGL model. `rowfold.nn` has drop-in
-replacements for PyG's layers, `rowfold.dgl` for DGL's, and `rowfold.embedding` for torch's and
-FBGEMM's embedding tables.
+differentiable. `accelerate` speeds up an existing PyG or DGL model, and `patch` all of PyG.
+`rowfold.nn` has drop-in replacements for PyG's layers, `rowfold.dgl` for DGL's, and
+`rowfold.embedding` for torch's and FBGEMM's embedding tables.
 """
 
 import typing as _typing
@@ -27,6 +27,7 @@ from rowfold.graph import DegreeStats, Graph
 from rowfold.io import read_graph
 from rowfold.ops import (
     Quantized,
+    Sample,
     aggregate,
     aggregate_linear,
     aggregate_relu,
@@ -34,10 +35,16 @@ from rowfold.ops import (
     edge_dot,
     edge_softmax,
     empty_cache,
+    fps,
     gat,
     gatv2,
+    knn,
+    knn_graph,
     quantize,
+    radius,
+    radius_graph,
     reorder,
+    sample_neighbors,
     spgemm,
 )
 
@@ -45,6 +52,7 @@ if _typing.TYPE_CHECKING:
     from rowfold import dgl as dgl
     from rowfold import embedding as embedding
     from rowfold import nn as nn
+    from rowfold import scatter as scatter
     from rowfold import torchrec as torchrec
     from rowfold._accelerate import LayerReport as LayerReport
     from rowfold._accelerate import accelerate as accelerate
@@ -52,6 +60,8 @@ if _typing.TYPE_CHECKING:
     from rowfold._accelerate import restore as restore
     from rowfold._models.profile import Share as Share
     from rowfold._models.profile import profile as profile
+    from rowfold._patch import patch as patch
+    from rowfold._patch import unpatch as unpatch
     from rowfold.ops.messages import propagate as propagate
     from rowfold.ops.sparse_matrix import sparse as sparse
 
@@ -61,6 +71,7 @@ __all__ = [
     "DegreeStats",
     "Graph",
     "Quantized",
+    "Sample",
     "aggregate",
     "aggregate_linear",
     "aggregate_relu",
@@ -69,15 +80,21 @@ __all__ = [
     "edge_dot",
     "edge_softmax",
     "empty_cache",
+    "fps",
     "gat",
     "gatv2",
     "get_backend",
     "get_num_threads",
     "is_deterministic",
+    "knn",
+    "knn_graph",
     "pool_stats",
     "quantize",
+    "radius",
+    "radius_graph",
     "read_graph",
     "reorder",
+    "sample_neighbors",
     "set_backend",
     "set_deterministic",
     "set_num_threads",
@@ -88,16 +105,18 @@ _publish(__name__, __all__)
 _old_pickles.install()
 
 # These import torch, so they load on first use, and stay out of `__all__`.
-_LAZY_PACKAGES = ("nn", "dgl", "embedding", "torchrec")
+_LAZY_PACKAGES = ("nn", "dgl", "embedding", "scatter", "torchrec")
 _LAZY_NAMES = {
     "LayerReport": "_accelerate",
     "Share": "_models.profile",
     "accelerate": "_accelerate",
+    "patch": "_patch",
     "profile": "_models.profile",
     "propagate": "ops.messages",
     "report": "_accelerate",
     "restore": "_accelerate",
     "sparse": "ops.sparse_matrix",
+    "unpatch": "_patch",
 }
 
 if not _typing.TYPE_CHECKING:  # Or a checker would accept any misspelt name.

@@ -55,10 +55,7 @@ def accelerate(model: Model) -> Model:
     That covers its PyG and DGL layers and, on the CPU, its dropout, dense products and gathers of
     rows. Only classes change: parameters, optimizers, hooks and checkpoints stay valid.
     """
-    libraries = _libraries(model)
-    for library in libraries:
-        library.accelerate(model)
-    models.accelerate(model, lambda module: any(each.is_layer(module) for each in libraries))
+    change(model)
     layers = _layers(model)
     is_dense = any(isinstance(module, _DENSE) for module in [*model.modules()][1:])
     if all(reason for _, _, reason in layers) and (layers or not is_dense):
@@ -72,6 +69,13 @@ def accelerate(model: Model) -> Model:
             stacklevel=2,
         )
     return model
+
+
+def change(model: torch.nn.Module) -> None:
+    libraries = _libraries(model)
+    for library in libraries:
+        library.accelerate(model)
+    models.accelerate(model, lambda module: any(each.is_layer(module) for each in libraries))
 
 
 def restore(model: Model) -> Model:

@@ -225,6 +225,48 @@ def multiply_groups(
     x: object, weights: object, y: object, sizes: object, result: int, context: object, /
 ) -> None: ...
 def dropout(x: object, chance: float, seed: object, out: object, context: object, /) -> None: ...
+def sample_neighbors(
+    relations: Sequence[object],
+    seeds: Sequence[object],
+    seed_times: object,
+    replace: bool,
+    disjoint: bool,
+    takes_last: bool,
+    seed: int,
+    context: object,
+    /,
+) -> tuple[list[Any], list[Any]]: ...
+def adjacency_of(graph: Graph, context: object, /) -> tuple[Any, Any, Any]: ...
+def walk_randomly(
+    offsets: object,
+    neighbors: object,
+    starts: object,
+    p: float,
+    q: float,
+    seed: int,
+    nodes: object,
+    edges: object,
+    context: object,
+    /,
+) -> None: ...
+def sample_non_edges(
+    edges: object, num_src: int, num_dst: int, pairs: int, count: int, seed: int, context: object, /
+) -> Any: ...
+def search_neighbors(
+    x: object,
+    x_starts: object,
+    y: object,
+    y_starts: object,
+    most: int,
+    radius: float,
+    skips_self: bool,
+    max_bytes: int,
+    context: object,
+    /,
+) -> Any: ...
+def sample_farthest(
+    x: object, starts: object, chosen_starts: object, chosen: object, context: object, /
+) -> None: ...
 def gather_probe(graph: Graph, table: object, ahead: int, context: object, /) -> int: ...
 
 MESSAGE_FUNCTIONS: list[str]

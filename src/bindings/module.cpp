@@ -44,5 +44,6 @@ NB_MODULE(_core, module) {  // NOLINT
   bindings::bind_message(module);
   bindings::bind_operations(module);
   bindings::bind_reorder(module);
+  bindings::bind_sampling(module);
   bindings::bind_spgemm(module);
 }

@@ -2,7 +2,6 @@
 
 #include <nanobind/stl/tuple.h>
 
-#include <memory>
 #include <string>
 
 #include "bindings/arrays.h"
@@ -21,15 +20,9 @@ CsrView csr_view(const std::string& name, const Parts& parts) {
           view(name + ".data", data), columns};
 }
 
-// The buffer's bytes, as a NumPy array that owns them.
 template <class T>
-nb::ndarray<nb::numpy, uint8_t> released(Buffer<T>& buffer) {
-  const size_t bytes = buffer.bytes();
-  auto held =
-      std::make_unique<Buffer<T>>(bytes > 0 ? std::move(buffer) : Buffer<T>(host_pool(), 1));
-  const nb::capsule owner(held.get(),
-                          [](void* data) noexcept { delete static_cast<Buffer<T>*>(data); });
-  return {held.release()->data(), {bytes}, owner};
+auto bytes_of(Buffer<T>& buffer) {
+  return released<uint8_t>(buffer, buffer.bytes());
 }
 
 }  // namespace
@@ -41,8 +34,8 @@ void bind_spgemm(nb::module_& module) {
                  const HeedingSignals unlocked;
                  return spgemm(csr_view("a", a), csr_view("b", b), max_entries, context);
                }();
-               return std::tuple(released(product.indptr), released(product.indices),
-                                 released(product.values), product.has_zeros);
+               return std::tuple(bytes_of(product.indptr), bytes_of(product.indices),
+                                 bytes_of(product.values), product.has_zeros);
              });
 }
 

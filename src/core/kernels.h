@@ -10,6 +10,7 @@
 #include "core/formulas/optimizers.h"
 #include "core/formulas/random.h"
 #include "core/message.h"
+#include "core/neighbors.h"
 #include "rowfold/aggregate_relu.h"
 #include "rowfold/array.h"
 #include "rowfold/attention.h"
@@ -320,6 +321,8 @@ struct Kernels {
   bool (*spgemm)(const SpgemmProblem&, const Context&);
   void (*message)(const MessageProblem&, const Context&);
   void (*dropout)(const DropoutProblem&, const Context&);
+  void (*search)(const SearchTask&);
+  void (*farthest)(const FarthestTask&);
 };
 
 /// The back end for `device`. Throws if there is none, or if the context is for another device.

@@ -22,6 +22,8 @@ extern constinit const Kernels kKernels{ROWFOLD_TARGET_NAME,
                                         spgemm_lengths,
                                         spgemm,
                                         run_message,
-                                        dropout};
+                                        dropout,
+                                        search,
+                                        farthest};
 
 }  // namespace rowfold::ROWFOLD_TARGET

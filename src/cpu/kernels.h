@@ -26,6 +26,8 @@ bool spgemm_lengths(const SpgemmProblem& problem, const Context& context);
 bool spgemm(const SpgemmProblem& problem, const Context& context);
 void run_message(const MessageProblem& problem, const Context& context);
 void dropout(const DropoutProblem& problem, const Context& context);
+void search(const SearchTask& task);
+void farthest(const FarthestTask& task);
 uint32_t gather_probe(const GatherProbeProblem& problem, const Context& context);
 
 template <class T>

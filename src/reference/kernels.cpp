@@ -22,6 +22,8 @@ extern constinit const Kernels kKernels{"reference",
                                         spgemm_lengths,
                                         spgemm,
                                         run_message,
-                                        dropout};
+                                        dropout,
+                                        search,
+                                        farthest};
 
 }  // namespace rowfold::reference

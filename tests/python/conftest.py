@@ -91,3 +91,10 @@ def device(request):
     kind, path = request.param
     with using_gpu(kind), cuda.preferring(path):
         yield "cuda" if kind == "real" else "cpu"
+
+
+@pytest.fixture
+def patched():
+    rf.patch()
+    yield
+    rf.unpatch()

@@ -17,19 +17,20 @@ LAYERS = [
     "_compiler",
     "ops",
     "io _models",
-    "pickled nn dgl embedding distributed mindspore torchrec transforms",
-    "_accelerate rowfold",
+    "pickled nn dgl embedding distributed mindspore torchrec transforms scatter",
+    "_accelerate",
+    "_patch rowfold",
     "cli __main__",
 ]
 LEVELS = {part: level for level, layer in enumerate(LAYERS, 1) for part in layer.split()}
 
-BACK_ENDS = ["reference", "cpu", "cuda", "ascend", "reorder"]
+BACK_ENDS = ["reference", "cpu", "cuda", "ascend", "reorder", "sampling"]
 MAY_INCLUDE = {
     "rowfold": [],
     "core": ["rowfold"],
     **{name: ["rowfold", "core"] for name in BACK_ENDS},
     "capi": ["rowfold", "core", "reorder"],
-    "bindings": ["rowfold", "core", "reorder", "ascend"],
+    "bindings": ["rowfold", "core", "reorder", "sampling", "ascend"],
 }
 
 

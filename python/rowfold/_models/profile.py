@@ -79,8 +79,7 @@ def profile(step: Callable[[], object]) -> list[Share]:
         if seconds >= 0.005 * total:
             line = f"{1e3 * seconds:9.1f} ms {seconds / total:4.0%}  {path:5}  {kind}"
             print(f"{line}: {largest}" if largest else line)
-    reasons = ((type(layer).__name__, layer.fallback_reason) for layer in layers.values())
-    for name, reason in dict.fromkeys(reasons):
+    for name, reason in dict.fromkeys(layers.values()):
         if reason:
             print(f"{name} ran as stock: {reason}")
     fast = sum(share.seconds for share in shares if share.path == "fast")

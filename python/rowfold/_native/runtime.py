@@ -1,6 +1,8 @@
 """Process-wide settings: threads, the CPU back end, and the memory that rowfold keeps."""
 
+import contextlib
 import operator
+from pathlib import Path
 
 from rowfold import _core
 
@@ -65,6 +67,14 @@ def empty_pool() -> None:
 def physical_memory() -> int:
     """In bytes: the machine's, or a container's share of it."""
     return _core.physical_memory()
+
+
+def available_bytes() -> int:
+    """What Linux could give without swapping. The kernel also knows the machine's whole memory."""
+    with contextlib.suppress(OSError, IndexError):
+        kilobytes = Path("/proc/meminfo").read_bytes().partition(b"MemAvailable:")[2].split()[0]
+        return int(kilobytes) * 1024 + pool_stats()["cached_bytes"]
+    return 2**63 - 1
 
 
 def has_openmp() -> bool:

@@ -48,12 +48,12 @@ def matrix_entries(matrix: Tensor, merged: bool) -> tuple[Graph, Tensor]:
     return plans.cached_graph(matrix._indices(), rows, columns).reversed(), values
 
 
-def membership_graph(batch: Tensor, groups: int) -> Graph:
+def membership_graph(batch: Tensor, groups: int, name: str = "batch") -> Graph:
     """An edge from each row `i` to its group, `batch[i]`."""
-    check("batch", batch, INTEGERS)
+    check(name, batch, INTEGERS)
     if batch.dim() != 1:
-        raise ValueError(f"batch must have one dimension, got shape {list(batch.shape)}")
-    key = _plan_membership(batch, groups, torch.compiler.is_compiling())
+        raise ValueError(f"{name} must have one dimension, got shape {list(batch.shape)}")
+    key = _plan_membership(batch, groups, torch.compiler.is_compiling(), name)
     return Graph._from_key(key, batch.shape[0], groups, batch.device)
 
 
@@ -94,15 +94,15 @@ def _run_csr(indptr: Tensor, indices: Tensor, num_src: int, compiled: bool) -> T
     return _key(("the sparse matrix", num_src), [indices, indptr], compiled, build)
 
 
-def _run_membership(batch: Tensor, groups: int, compiled: bool) -> Tensor:
+def _run_membership(batch: Tensor, groups: int, compiled: bool, name: str = "batch") -> Tensor:
     def build() -> Graph:
         rows = torch.arange(len(batch), dtype=batch.dtype, device=batch.device)
         try:
             return Graph(torch.stack([rows, batch]), (len(batch), groups))
         except IndexError:
-            raise _out_of_range("batch", batch, groups) from None
+            raise _out_of_range(name, batch, groups) from None
 
-    return _key(("batch", groups), [batch], compiled, build)
+    return _key((name, groups), [batch], compiled, build)
 
 
 def _run_relations(
@@ -184,7 +184,7 @@ _plan_csr = register(
     fake_key,
 )
 _plan_membership = register(
-    "plan_membership(Tensor batch, SymInt groups, bool compiled) -> Tensor",
+    'plan_membership(Tensor batch, SymInt groups, bool compiled, str name="batch") -> Tensor',
     _run_membership,
     fake_key,
 )

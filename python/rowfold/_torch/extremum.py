@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rowfold._native import calls
+from rowfold._native import calls, sampling
 from rowfold._native.plans import copy_edges
 from rowfold._native.torch_operators import needs_grad, register
 from rowfold._native.torch_plans import plan_of
@@ -19,6 +20,12 @@ def extremum(graph: Graph, x: Tensor, weight: Tensor | None, reduce: str) -> Ten
     keep_winner = needs_grad(x, weight)
     out: Tensor = _extremum(*locate(graph), x, weight, reduce, keep_winner, graph.num_dst)[0]
     return out
+
+
+def with_edges(graph: Graph, x: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
+    """On the CPU: the result, and each element's winning edge, or else the number of edges."""
+    out, winner = _extremum(*locate(graph), x, None, reduce, True, graph.num_dst)
+    return out, _winning_edges(*locate(graph), winner)
 
 
 def by_head(x: Tensor, weight: Tensor | None) -> Tensor:
@@ -152,6 +159,20 @@ def _differentiable_backward(
     return grad_x.view(rows, *grad.shape[1:]).to(grad.dtype), grad_weight
 
 
+def _run_winning_edges(key: Tensor, variant: int, winner: Tensor) -> Tensor:
+    arrays, plan = plan_of(key, variant)
+    offsets, _, ids = sampling.adjacency_of(plan, arrays.context())
+    # A row with no edges has a winner of -1, which then leads to the last of these.
+    edges = torch.from_numpy(np.append(ids, len(ids)).astype(np.int64, copy=False))
+    starts = torch.from_numpy(np.where(np.diff(offsets) > 0, offsets[:-1], len(ids) + 1))
+    return edges.take(winner + starts.view(len(starts), *[1] * (winner.dim() - 1)))
+
+
+_winning_edges = register(
+    "winning_edges(Tensor key, int variant, Tensor winner) -> Tensor",
+    _run_winning_edges,
+    lambda key, variant, winner: winner.new_empty(winner.shape, dtype=torch.int64),
+)
 _extremum = register(
     "extremum(Tensor key, int variant, Tensor x, Tensor? weight, str reduce, bool keep_winner, "
     "SymInt rows) -> (Tensor, Tensor)",

@@ -54,12 +54,12 @@ def note_path(layer: torch.nn.Module, reason: str | None) -> None:
     if not torch.compiler.is_compiling():
         layer.__dict__["fallback_reason"] = reason
         for layers in _noted:
-            layers[id(layer)] = layer
+            layers[id(layer)] = type(layer).__name__, reason
 
 
 @contextlib.contextmanager
 def noting_layers() -> Iterator[dict[int, Any]]:
-    """The layers that run meanwhile, by their ids."""
+    """For the id of each layer that runs meanwhile: its class's name and `fallback_reason`."""
     layers: dict[int, Any] = {}
     _noted.append(layers)
     try:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from rowfold._system import stopping
 from rowfold._system.extras import hide_deprecations, require
+from rowfold.cli.script import run_script
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,6 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     By default it is the process's own, and Ctrl-C or SIGTERM then ends the process.
     """
+    arguments = sys.argv[1:] if argv is None else argv
+    if len(arguments) > 1 and arguments[0] == "run" and not arguments[1].startswith("-"):
+        return run_script(arguments[1:])
     if argv is None:
         stopping.stop_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -30,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         with stopping.on_stop(_restore_terminal), warnings.catch_warnings():
             hide_deprecations()
-            return run(sys.argv[1:] if argv is None else argv)
+            return run(arguments)
     except KeyboardInterrupt:
         return stopping.STATUS
 

@@ -15,6 +15,7 @@ from rowfold.cli.commands.output import EXPECTED_ERRORS, describe_error, print_e
 from rowfold.cli.commands.partition import partition
 from rowfold.cli.commands.reorder import reorder
 from rowfold.cli.commands.train import train
+from rowfold.cli.script import run_script
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(train)
@@ -23,6 +24,14 @@ app.command()(inspect)
 app.command()(reorder)
 app.command()(partition)
 app.command()(check)
+
+
+@app.command("run")
+def _run(
+    script: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", show_default=False)],
+) -> int:
+    """Run a Python script with PyG on rowfold, as after rowfold.patch(), and report what ran."""
+    return run_script(script)
 
 
 def _print_version(asked: bool) -> None:

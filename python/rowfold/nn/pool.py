@@ -8,14 +8,10 @@ import torch_geometric.nn
 from torch import Tensor
 
 from rowfold._torch.derived_plans import membership_graph
-from rowfold._torch.obstacles import kernel_obstacle
 from rowfold._torch.retry import REFUSALS, retry_as_stock
 from rowfold.nn._foreign import widened
 from rowfold.ops.aggregation import aggregate
-
-# A batch is new in every step. On a CPU, torch's scatter sums 800 x 64 values in half the time that
-# planning and the kernel take, and 8,000 x 64 in more.
-_LEAST_ELEMENTS = 1 << 17
+from rowfold.scatter._groups import is_for_kernel
 
 
 def global_add_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
@@ -37,23 +33,17 @@ def _pool(
     stock: Callable[..., Tensor], reduce: str, x: Any, batch: Tensor | None, size: int | None
 ) -> Tensor:
     dense = isinstance(x, Tensor) and x.layout == torch.strided
-    if batch is None or not dense or _is_small_sum(reduce, x) or kernel_obstacle(x):
+    dim = max(x.dim() - 2, 0) if dense else 0
+    if batch is None or not dense or x.dim() == 0 or not is_for_kernel(x, dim, reduce):
         return stock(x, widened(batch), size)
     try:
         if size is None:
             size = int(batch.max()) + 1 if batch.numel() > 0 else 0
         graph = membership_graph(batch, size)
-        out: Tensor = aggregate(graph, x.movedim(-2, 0) if x.dim() > 2 else x, reduce)
+        out: Tensor = aggregate(graph, x.movedim(dim, 0) if dim else x, reduce)
     except REFUSALS as error:
         return cast(Tensor, retry_as_stock(None, error, lambda: stock(x, widened(batch), size), x))
-    return out.movedim(0, -2).contiguous() if x.dim() > 2 else out
-
-
-def _is_small_sum(reduce: str, x: Tensor) -> bool:
-    # Half types need the kernel's float32 sums, and a compiler would recompile at the threshold.
-    if reduce == "max" or not x.is_cpu or x.element_size() < 4 or torch.compiler.is_compiling():
-        return False
-    return x.numel() < _LEAST_ELEMENTS
+    return out.movedim(0, dim).contiguous() if dim else out
 
 
 def _script_as_stock(ours: Callable[..., Tensor]) -> None:

@@ -1,6 +1,8 @@
 """The operators for NumPy arrays. `rowfold._torch.functions` has the same for tensors."""
 
-from rowfold._native import attention_calls, calls
+from typing import Any
+
+from rowfold._native import attention_calls, calls, points
 from rowfold._native.arrays import NUMPY, Array
 from rowfold._native.attention_calls import Inputs, Options, Outputs
 from rowfold.graph import Graph
@@ -71,3 +73,11 @@ def _product(tall: Array, weight: Array) -> Array:
     if dtype == "float16":  # NumPy has no BLAS for it.
         return NUMPY.cast(_product(*(NUMPY.cast(a, "float32") for a in (tall, weight))), dtype)
     return tall @ weight
+
+
+def search(*arguments: Any) -> Array:
+    return points.search(*arguments, threads=NUMPY.context())  # type: ignore[misc]
+
+
+def farthest(x: Array, batch: Array | None, ratio: float, seed: Array | None) -> Array:
+    return points.farthest(x, batch, ratio, seed, NUMPY.context())

@@ -4,8 +4,8 @@
     weight = softmax(logit over v's edges) * dropout * edge_weight[e]
     out[v] = sum(weight * value[u])
 
-Nothing is kept for an edge between the passes, unless `return_weights` asks for it. A target with no
-edges, or whose logits are all -inf, gets 0.
+Nothing is kept for an edge between the passes, unless `return_weights` asks for it. A target with
+no edges, or whose logits are all -inf, gets 0.
 """
 
 import math

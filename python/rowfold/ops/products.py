@@ -1,8 +1,6 @@
 """The product of two sparse matrices."""
 
-import contextlib
 import operator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +24,7 @@ def spgemm(a: Any, b: Any, max_bytes: int | None = None) -> Any:
     dtype = np.result_type(a.dtype, b.dtype)
     summed_as = dtype if dtype.kind == "f" else np.dtype(np.int64)
     if max_bytes is None:
-        max_bytes = _available_bytes()
+        max_bytes = runtime.available_bytes()
     elif operator.index(max_bytes) < 0:
         raise ValueError(f"max_bytes must be at least 0, got {max_bytes}")
 
@@ -76,11 +74,3 @@ def _parts(name: str, matrix: Any, dtype: Any) -> calls.Csr:
         for array, wanted in ((matrix.indptr, np.int64), (indices, np.int32), (matrix.data, dtype))
     )
     return indptr, indices, data, columns
-
-
-def _available_bytes() -> int:
-    """What Linux could give without swapping. The kernel also knows the machine's whole memory."""
-    with contextlib.suppress(OSError, IndexError):
-        kilobytes = Path("/proc/meminfo").read_bytes().partition(b"MemAvailable:")[2].split()[0]
-        return int(kilobytes) * 1024 + runtime.pool_stats()["cached_bytes"]
-    return _INT64_MAX

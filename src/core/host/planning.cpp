@@ -99,6 +99,35 @@ void sort_directly(Strided<Index> cols, Strided<Index> rows, Plan& plan, const C
   });
 }
 
+// Edges that come grouped by row, as a sampler's and a search's do, need no sort. Returns false if
+// these do not, or if one is out of range.
+template <class Index>
+bool copy_grouped(Strided<Index> cols, Strided<Index> rows, Plan& plan, const Context& context) {
+  const PlanView& view = plan.view;
+  if (view.num_edges == 0) return false;
+  for (int64_t e = 0, before = 0; e < view.num_edges; before = rows[e++]) {
+    if (rows[e] < before) return false;
+  }
+  const int64_t last = rows[view.num_edges - 1];
+  if (last >= view.num_rows) return false;
+  std::atomic<bool> has_bad_id{false};
+  const int threads = threads_for(view.num_edges * 24, context.threads);
+  parallel_for(view.num_edges, threads, [&](int64_t begin, int64_t end, int) {
+    bool bad = false;
+    int64_t row = begin > 0 ? rows[begin - 1] : -1;
+    for (int64_t e = begin; e < end; ++e) {
+      while (row < std::min<int64_t>(rows[e], last)) plan.offsets[++row] = e;
+      bad |= is_outside(cols[e], view.num_cols);
+      plan.neighbors[e] = static_cast<NodeId>(cols[e]);
+      plan.edge_ids[e] = static_cast<EdgeId>(e);
+    }
+    if (bad) has_bad_id = true;
+  });
+  std::fill(plan.offsets.data() + last + 1, plan.offsets.data() + view.num_rows + 1,
+            view.num_edges);
+  return !has_bad_id;
+}
+
 // Calls body(row, begin, end) for every row, or for every chunk of a heavy one.
 template <class F>
 void for_each_segment(const PlanView& plan, const Context& context, const F& body) {
@@ -183,6 +212,7 @@ Plan plan_edges(const ArrayView& edge_index, int64_t num_src, int64_t num_dst,
                 const Context& context) {
   Plan plan(num_dst, num_src, edge_index.shape[1], *context.allocator);
   visit_edges(edge_index, [&](auto sources, auto targets) {
+    if (copy_grouped(sources, targets, plan, context)) return;
     if (sort_in_buckets(sources, targets, plan, context)) return;
     sort_directly(sources, targets, plan, context);
   });

@@ -105,7 +105,7 @@ def test_a_result_that_cannot_fit_is_refused(backend):
 
 
 def test_counting_stops_at_the_available_memory(monkeypatch):
-    monkeypatch.setattr(products, "_available_bytes", lambda: 10**8)
+    monkeypatch.setattr(products.runtime, "available_bytes", lambda: 10**8)
     column = sp.csr_array(np.ones((10**6, 1), np.float32))  # The product has 10^12 entries.
     with raises(MemoryError, "holds 12500000 entries"):
         rf.spgemm(column, column.T)

@@ -1,0 +1,50 @@
+"""Searches among points as operators. They run on the host, wherever the points are."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rowfold._native import points
+from rowfold._native.torch_arrays import TORCH
+from rowfold._native.torch_operators import register
+from rowfold._torch.library import edge_count
+
+
+def search(x: Tensor, y: Tensor | None, *rest: Any) -> Tensor:
+    found: Tensor = _search(x.detach(), None if y is None else y.detach(), *rest)
+    return found
+
+
+def farthest(x: Tensor, *rest: Any) -> Tensor:
+    chosen: Tensor = _farthest(x.detach(), *rest)
+    return chosen
+
+
+def _on_host(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return x
+    x = x.float() if x.dtype == torch.bfloat16 else x
+    return np.from_dlpack(TORCH.contiguous(x.cpu()))  # Unlike .numpy(), it leaves x resizable.
+
+
+def _run(function: Any) -> Any:
+    def run(x: Tensor, *rest: Any) -> Tensor:
+        result = function(*map(_on_host, (x, *rest)), TORCH.context())
+        return torch.from_numpy(result).to(x.device)
+
+    return run
+
+
+_search = register(
+    "search(Tensor x, Tensor? y, Tensor? batch_x, Tensor? batch_y, int most, float radius, "
+    "bool skips_self, bool cosine) -> Tensor",
+    _run(points.search),
+    lambda x, *_: x.new_empty(2, edge_count(), dtype=torch.int64),
+)
+_farthest = register(
+    "farthest(Tensor x, Tensor? batch, float ratio, Tensor? seed) -> Tensor",
+    _run(points.farthest),
+    lambda x, *_: x.new_empty(edge_count(), dtype=torch.int64),
+)
