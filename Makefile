@@ -9,7 +9,8 @@
 #                      two full builds, so not run by CI
 # make test-arm        cross-compile for Arm, and test the NEON kernels under qemu-user
 # make test-interop    beside other frameworks, each in an environment of its own; its parts are
-#                      test-fbgemm (with TorchRec), test-dgl (needs micromamba) and test-mindspore
+#                      test-fbgemm (with TorchRec), test-mindspore, and test-dgl and test-pyg-lib,
+#                      which need micromamba
 # make test-oldest     the layers on the oldest torch and PyG that are supported, likewise
 # make test-newest     all that needs no PyG, on the newest torch and without PyG, likewise
 # make test-sparse     the layers on torch_sparse's SparseTensor, likewise; it compiles torch_sparse,
@@ -52,7 +53,7 @@ CXX_FILES = $(wildcard $(shell git ls-files -co --exclude-standard '*.h' '*.c' '
 
 .PHONY: demo check test test-python test-cpp test-emulated test-threads test-install test-arm
 .PHONY: test-wheel test-packages test-interop test-fbgemm test-dgl test-mindspore test-oldest
-.PHONY: test-newest test-sparse fuzz cuda cuda-wheel lint lint-style lint-types format clean
+.PHONY: test-pyg-lib test-newest test-sparse fuzz cuda cuda-wheel lint lint-style lint-types format clean
 .NOTPARALLEL:
 
 demo: $(INSTALLED)
@@ -149,7 +150,7 @@ LINK = ln -sfn "$$($(BIN)/python $(SITE_PACKAGES))"/rowfold* "$$($(<D)/bin/pytho
 PYTEST_THERE = OMP_WAIT_POLICY=passive $(<D)/bin/pytest
 LAYER_TESTS := layer_table accelerate sampling sparse_matrix fallbacks tool_chain differential drop_in
 
-test-interop: test-fbgemm test-dgl test-mindspore
+test-interop: test-fbgemm test-dgl test-pyg-lib test-mindspore
 
 test-fbgemm: build/env-fbgemm/.has-torchrec $(INSTALLED)
 	$(LINK)
@@ -160,6 +161,11 @@ test-dgl: build/env-dgl/.ready $(INSTALLED)
 	$(LINK)
 	DGLBACKEND=pytorch ROWFOLD_REQUIRE_DGL=1 $(PYTEST_THERE) tests/interop/test_dgl_*.py
 
+test-pyg-lib: build/env-pyg-lib/.ready $(INSTALLED)
+	$(LINK)
+	$(<D)/bin/python -c "import pyg_lib, torch_cluster, torch_scatter"
+	$(PYTEST_THERE) $(addprefix tests/python/supplied/test_,real_packages.py patch.py)
+
 test-mindspore: build/env-mindspore/.ready $(INSTALLED)
 	$(LINK)
 	ROWFOLD_REQUIRE_MINDSPORE=1 $(PYTEST_THERE) tests/interop/test_mindspore*.py
@@ -167,7 +173,8 @@ test-mindspore: build/env-mindspore/.ready $(INSTALLED)
 test-oldest: build/env-oldest/.ready $(INSTALLED)
 	$(LINK)
 	$(PYTEST_THERE) -n $(JOBS) -k "not every_graph and not inductor" \
-		$(LAYER_TESTS:%=tests/python/layers/test_%.py)
+		$(LAYER_TESTS:%=tests/python/layers/test_%.py) \
+		$(addprefix tests/python/supplied/test_,loaders.py patch.py)
 
 test-newest: build/env-newest/.ready $(INSTALLED)
 	$(LINK)
@@ -196,8 +203,8 @@ build/env-sparse/.has-torch-sparse: build/env-sparse/.ready
 		$(INSTALL_THERE) --no-build-isolation torch_scatter torch_sparse
 	@touch $@
 
-build/env-dgl/.ready: tests/interop/dgl.yml | $(VENV)/.has-build
-	@command -v micromamba >/dev/null || { echo "DGL's environment needs micromamba" >&2; exit 1; }
+build/env-dgl/.ready build/env-pyg-lib/.ready: build/env-%/.ready: tests/interop/%.yml | $(VENV)/.has-build
+	@command -v micromamba >/dev/null || { echo "This environment needs micromamba" >&2; exit 1; }
 	rm -rf $(@D)
 	micromamba create -y -q -p $(abspath $(@D)) -f $< --override-channels -c conda-forge
 	@touch $@

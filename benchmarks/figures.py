@@ -13,7 +13,7 @@ from page.sections import ROOT, SECTIONS
 
 PAGES = (ROOT / "README.md", ROOT / "docs" / "measurements.md")
 _CHARTS = {"performance.png": comparisons.headlines, "models.png": comparisons.real_models}
-_PEERS = ("DGL", "MKL", "FBGEMM")
+_PEERS = ("DGL", "MKL", "FBGEMM", "PYG_LIB")
 # In the folder of results: the sections that were asked for, and have not yet succeeded.
 _PENDING = "pending.txt"
 # Under a time limit, a section that takes this many times its usual time leaves the rest to others.
@@ -32,7 +32,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     for peer in _PEERS:
         parser.add_argument(
-            f"--{peer.lower()}", type=Path, metavar="ENV", help=f"an environment that has {peer}"
+            f"--{peer.lower().replace('_', '-')}",
+            type=Path,
+            metavar="ENV",
+            help=f"an environment that has {peer}",
         )
     parser.add_argument(
         "--minutes",

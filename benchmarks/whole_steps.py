@@ -11,6 +11,7 @@ import random
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,14 @@ from rowfold.cli.bench.timing import Timer, interleave
 _CPU = Device("cpu")
 
 
+def _patched(predict: Any, *arguments: Any) -> Any:
+    rowfold.patch()
+    try:
+        return predict(*arguments)
+    finally:
+        rowfold.unpatch()
+
+
 class Side:
     def __init__(self, workload: Workload, name: str, compiles: bool = False) -> None:
         self.workload, self.predict = workload, workload.predict
@@ -50,6 +59,7 @@ class Side:
             self.infer()
         if name == OURS:
             rowfold.accelerate(self.model)
+            self.predict = partial(_patched, self.predict) if workload.samples else self.predict
         if compiles:
             self.predict = torch.compile(self.predict)
         # So low a rate keeps the model where it was checked, for the same work.
@@ -110,8 +120,8 @@ def _timed(ours: Any, theirs: Any, form: str, settings: Settings, warm_ups: int 
 def _rows(workload: Workload, compiles: bool, settings: Settings) -> Iterator[Row]:
     ours, theirs = Side(workload, OURS), Side(workload, PYG, compiles)
     if compiles:
-        torch.compiler.reset()
-        yield {"pass": "compiled"} | _timed(ours.train, theirs.train, "compiled", settings, 2)
+        torch.compiler.reset()  # Sizes that change take several calls to be compiled for.
+        yield {"pass": "compiled"} | _timed(ours.train, theirs.train, "compiled", settings, 4)
         return
     with comparing(OURS, PYG):
         _check(ours.results(), theirs)
@@ -124,6 +134,8 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
     settings = Settings(budget=options.budget, patience=options.patience)
     for name, make in MODELS.items():
         if options.only and not any(word in name for word in options.only):
+            continue
+        if any(word in name for word in options.without):
             continue
         torch.manual_seed(0)
         try:
@@ -149,6 +161,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of graphs/, recsys/ and structured/")
     parser.add_argument("--only", nargs="+", metavar="WORD", help="the models with one in the name")
+    parser.add_argument("--without", nargs="+", metavar="WORD", default=[], help="the opposite")
     parser.add_argument("--compile", action="store_true", help="against torch.compile instead")
     parser.add_argument("--budget", type=float, default=1.5, help="seconds for each side's samples")
     parser.add_argument("--patience", type=float, default=6, help="the same, for a slow peer")

@@ -70,7 +70,10 @@ _KEEP_PAGES = {
 SECTIONS = {
     "steps": Section(_STEPS, 400, variables=_KEEP_PAGES, trial="--only Cora"),
     "steps-compiled": Section(
-        f"{_STEPS} --compile", 1800, variables=_KEEP_PAGES, trial="--only Cora"
+        f"{_STEPS} --compile --without RGCN", 900, variables=_KEEP_PAGES, trial="--only Cora"
+    ),
+    "supplied": Section(
+        "benchmarks/supplied.py DATA", 60, "PYG_LIB_ENV", _KEEP_PAGES, "--only scatters"
     ),
     "sum": _bench(f"GRAPHS --only sum {_SUM}", 110),
     "sum-backward": _bench(f"GRAPHS --only sum-backward --width 128 {_SUM}", 70),

@@ -101,6 +101,11 @@ def _steps(rows: Sequence[Json]) -> str:
     return _grid(named, itemgetter("title"), itemgetter("text"), "model")
 
 
+def _supplied(rows: Sequence[Json]) -> str:
+    lines = ([row["case"], ", ".join(row["peers"]), _speed(row)] for row in rows)
+    return _table(["What", "Against", "Speed-up"], lines, text=(0, 1))
+
+
 def _memory(rows: Sequence[Json]) -> str:
     def source(row: Json) -> str:
         points = (f"{_size(peak)} at {edges:,} edges" for edges, peak in row["from"] or ())
@@ -236,11 +241,12 @@ def _of_rows(table: Callable[[Sequence[Json]], str]) -> Callable[[Reports], str]
 _BLOCKS: dict[str, Callable[[Reports], str]] = {
     "headline": _headline,
     "machine": _machine,
-    "steps-headline": partial(_summary, comparisons.whole_steps),
+    "steps-headline": lambda reports: _summary(comparisons.whole_steps, reports),
 } | {
     name: partial(_with_sources, table, sections)
     for name, table, sections in (
         ("steps", _of_rows(_steps), "steps steps-compiled"),
+        ("supplied", _of_rows(_supplied), "supplied"),
         ("best", _of_rows(_baseline), "best"),
         ("installed", _of_rows(_baseline), "installed"),
         ("messages", _of_rows(_baseline), "messages"),

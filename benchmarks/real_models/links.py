@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
+from torch_geometric.utils import negative_sampling
 
 from real_models.workload import Workload, half_are_true, read, regressing
 
@@ -57,11 +58,15 @@ def link_prediction(folder: Path) -> Workload:
 def autoencoder(folder: Path) -> Workload:
     """Its loss draws the false links with PyG's `negative_sampling`."""
     data = read(folder, "graphs/amazon_photo")
+    draw = torch.compiler.disable(negative_sampling)  # Tracing its loop would fill the memory.
     return Workload(
         lambda: pyg.GAE(Encoder(pyg.GCNConv(data["x"].shape[1], 32), pyg.GCNConv(32, 16))),
         (data["x"], data["edge_index"]),
         lambda loss: loss,
-        lambda model, x, edges: model.recon_loss(model.encode(x, edges), edges),
+        lambda model, x, edges: model.recon_loss(
+            model.encode(x, edges), edges, draw(edges, len(x))
+        ),
+        samples=True,
     )
 
 

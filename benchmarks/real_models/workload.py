@@ -21,6 +21,7 @@ class Workload:
     loss: Callable[[Tensor], Tensor]
     predict: Callable[..., Any] = lambda model, *arguments: model(*arguments)
     is_batched: bool = False  # Whether a loader would give new tensors in every step.
+    samples: bool = False  # Whether a step calls one of the samplers that `patch` supplies.
 
     def batch(self) -> Any:
         if not self.is_batched:

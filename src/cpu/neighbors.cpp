@@ -7,6 +7,10 @@ namespace {
 template <class A>
 inline constexpr int kTileParts = kTilePoints / kLanes<A>;
 
+/// A box's distance is rounded otherwise than a point's.
+template <class A>
+inline constexpr A kSlack = 0.99999;
+
 /// The squared distances from each of N queries to a tile's points.
 template <int N, class A>
 ROWFOLD_INLINE void measure(const A* tile, const A* const* queries, int64_t dims,
@@ -39,21 +43,8 @@ class Nearest {
         bound_(static_cast<A>(task.options.radius * task.options.radius)),
         bound_id_(is_unbounded_ ? INT32_MAX : -1) {}
 
-  /// Whether a box at this distance, with no lower numbers than this, may hold a nearer point.
-  ROWFOLD_INLINE bool may_gain(A distance, int32_t least_id) const {
-    // The box's distance is rounded otherwise than a point's.
-    return distance * A{0.99999} <= bound_ && (bound_ > 0 || least_id < bound_id_);
-  }
-
-  ROWFOLD_INLINE void offer(const Vec<A>* distances, const int32_t* ids) {
-    uint32_t bits = 0;
-    unrolled<kTileParts<A>>(
-        [&](auto v) { bits |= lane_bits(distances[v] <= bound_) << v * kLanes<A>; });
-    if (bits == 0) return;
-    A each[kTilePoints];
-    unrolled<kTileParts<A>>([&](auto v) { store(each, Whole{v * kLanes<A>}, distances[v]); });
-    for (; bits != 0; bits &= bits - 1) add(each[__builtin_ctz(bits)], ids[__builtin_ctz(bits)]);
-  }
+  ROWFOLD_INLINE A bound() const { return bound_; }
+  ROWFOLD_INLINE int32_t bound_id() const { return bound_id_; }
 
   ROWFOLD_INLINE void finish() {
     const bool is_kept = task_->found != nullptr;
@@ -64,7 +55,6 @@ class Nearest {
     }
   }
 
- private:
   ROWFOLD_INLINE void add(A distance, int32_t id) {
     if (distance > bound_ || (distance == bound_ && id > bound_id_) || id < 0 || id == skipped_)
       return;
@@ -86,6 +76,7 @@ class Nearest {
     bound_id_ = candidates_[most_ - 1].id;
   }
 
+ private:
   const SearchTask* task_ = nullptr;
   int64_t query_ = 0;
   Candidate* candidates_ = nullptr;
@@ -97,8 +88,94 @@ class Nearest {
   int32_t bound_id_ = 0;
 };
 
+/// The same for a few neighbours in float32, with no branch to mispredict. A distance and a number
+/// share the bits of a double, and so sort as one. The keys ascend through the vectors' first
+/// lanes, then through their second lanes, and so on.
+class FewNearest {
+ public:
+  ROWFOLD_INLINE FewNearest() = default;
+  ROWFOLD_INLINE FewNearest(const SearchTask& task, int64_t query, Candidate* /*unused*/)
+      : task_(&task),
+        query_(query),
+        skipped_(task.options.skips_self ? static_cast<int32_t>(query) : -1),
+        vectors_((static_cast<int>(task.options.most) + kWidth - 1) / kWidth),
+        last_(place_of(static_cast<int>(task.options.most) - 1)),
+        none_(key_of(static_cast<float>(task.options.radius * task.options.radius),
+                     task.options.radius == kInfinity<double> ? INT32_MAX : 0)) {
+    for (int v = 0; v < vectors_; ++v) store(keys_, Whole{v * int64_t{kWidth}}, splat(none_));
+  }
+
+  ROWFOLD_INLINE float bound() const {
+    return __builtin_bit_cast(float, static_cast<uint32_t>(bits_of(keys_[last_]) >> 32));
+  }
+  ROWFOLD_INLINE int32_t bound_id() const { return static_cast<int32_t>(bits_of(keys_[last_])); }
+
+  ROWFOLD_INLINE void finish() {
+    int32_t* const found = task_->found + task_->places[query_];
+    int64_t count = 0;
+    for (int lane = 0; lane < kWidth; ++lane) {
+      for (int v = 0; v < vectors_ && count < task_->options.most; ++v) {
+        const double key = keys_[v * kWidth + lane];
+        if (key < none_) found[count++] = static_cast<int32_t>(bits_of(key));
+      }
+    }
+    task_->counts[query_] = count;
+  }
+
+  ROWFOLD_INLINE void add(float distance, int32_t id) {
+    if (id < 0 || id == skipped_) return;
+    const Vec<double> key = splat(key_of(distance, id));
+    const Vec<double> end = load(keys_, Whole{(vectors_ - 1) * int64_t{kWidth}});
+    Vec<double> before{};
+    unrolled<kWidth - 1>([&](auto lane) { before[lane + 1] = end[int{lane}]; });
+    for (Whole span{0}; span.offset < vectors_ * int64_t{kWidth}; span.offset += kWidth) {
+      const Vec<double> own = load(keys_, span);
+      store(keys_, span, min(max(before, key), own));
+      before = own;
+    }
+  }
+
+ private:
+  static constexpr int kWidth = kLanes<double>;
+  static constexpr uint64_t kNormal = uint64_t{1} << 52;  // A processor may flush smaller doubles.
+
+  ROWFOLD_INLINE static double key_of(float distance, int32_t id) {
+    const uint64_t high = __builtin_bit_cast(uint32_t, distance);
+    return __builtin_bit_cast(double, (high << 32 | static_cast<uint32_t>(id)) + kNormal);
+  }
+  ROWFOLD_INLINE static uint64_t bits_of(double key) {
+    return __builtin_bit_cast(uint64_t, key) - kNormal;
+  }
+  ROWFOLD_INLINE int place_of(int rank) const { return rank % vectors_ * kWidth + rank / vectors_; }
+
+  const SearchTask* task_;
+  int64_t query_;
+  int32_t skipped_;
+  int vectors_;
+  int last_;
+  double none_;
+  alignas(64) double keys_[kFewNeighbors];
+};
+
+/// Whether a box at this distance, with no lower numbers than this, may hold a nearer point.
+template <class Kept, class A>
+ROWFOLD_INLINE bool may_gain(const Kept& kept, A distance, int32_t least_id) {
+  return distance * kSlack<A> <= kept.bound() && (kept.bound() > 0 || least_id < kept.bound_id());
+}
+
+template <class A, class Kept>
+ROWFOLD_INLINE void offer(Kept& kept, const Vec<A>* distances, const int32_t* ids) {
+  uint32_t bits = 0;
+  unrolled<kTileParts<A>>(
+      [&](auto v) { bits |= lane_bits(distances[v] <= kept.bound()) << v * kLanes<A>; });
+  if (bits == 0) return;
+  A each[kTilePoints];
+  unrolled<kTileParts<A>>([&](auto v) { store(each, Whole{v * kLanes<A>}, distances[v]); });
+  for (; bits != 0; bits &= bits - 1) kept.add(each[__builtin_ctz(bits)], ids[__builtin_ctz(bits)]);
+}
+
 /// Goes down the nearer half first. kDims is 0 if it is not a constant.
-template <class A, int kDims>
+template <class A, class Kept, int kDims>
 [[gnu::noinline, gnu::flatten]] void search_tree(const SearchTask& task, int64_t q) {
   const Tiles& tiles = task.tiles;
   const int64_t dims = kDims > 0 ? kDims : tiles.dims;
@@ -118,40 +195,40 @@ template <class A, int kDims>
     }
     return Node{index, tile, count, sum};
   };
-  Nearest<A> nearest(task, q, task.workspace);
+  Kept nearest(task, q, task.workspace);
   const int64_t first = tiles.first_tile[task.cloud];
   Node stack[40];
   stack[0] = {2 * first, first, tiles.first_tile[task.cloud + 1] - first, 0};
   for (int depth = 1; depth > 0;) {
-    const Node node = stack[--depth];
-    if (!nearest.may_gain(node.distance, tiles.least_ids[node.index])) continue;
-    if (node.tiles == 1) {
-      Vec<A> sums[1][kTileParts<A>];
-      measure<1>(static_cast<const A*>(tiles.values) + node.tile * dims * kTilePoints, &query, dims,
-                 sums);
-      nearest.offer(sums[0], tiles.ids + node.tile * kTilePoints);
-      continue;
+    Node node = stack[--depth];
+    if (!may_gain(nearest, node.distance, tiles.least_ids[node.index])) continue;
+    while (node.tiles > 1 && node.distance * kSlack<A> <= nearest.bound()) {
+      const int64_t half = node.tiles / 2;
+      const Node left = node_at(node.index + 1, node.tile, half);
+      const Node right = node_at(node.index + 2 * half, node.tile + half, node.tiles - half);
+      const bool is_left_nearer = left.distance <= right.distance;
+      stack[depth] = is_left_nearer ? right : left;
+      depth += static_cast<int>(stack[depth].distance * kSlack<A> <= nearest.bound());
+      node = is_left_nearer ? left : right;
     }
-    const int64_t half = node.tiles / 2;
-    const Node left = node_at(node.index + 1, node.tile, half);
-    const Node right = node_at(node.index + 2 * half, node.tile + half, node.tiles - half);
-    const int is_left_nearer = left.distance <= right.distance;
-    stack[depth + is_left_nearer] = left;
-    stack[depth + 1 - is_left_nearer] = right;
-    depth += 2;
+    if (node.tiles > 1) continue;
+    Vec<A> sums[1][kTileParts<A>];
+    measure<1>(static_cast<const A*>(tiles.values) + node.tile * dims * kTilePoints, &query, dims,
+               sums);
+    offer<A>(nearest, sums[0], tiles.ids + node.tile * kTilePoints);
   }
   nearest.finish();
 }
 
 /// Several queries share each tile that is read.
-template <class A>
+template <class A, class Kept>
 [[gnu::noinline, gnu::flatten]] void search_all(const SearchTask& task) {
   constexpr int kTogether = SearchTask::kMostTogether / kTileParts<A>;
   const Tiles& tiles = task.tiles;
   for (int64_t first = task.first; first < task.last; first += kTogether) {
     const int64_t count = min<int64_t>(kTogether, task.last - first);
     const A* queries[kTogether];
-    Nearest<A> nearest[kTogether];
+    Kept nearest[kTogether];
     for (int64_t i = 0; i < kTogether; ++i) {
       queries[i] = static_cast<const A*>(task.queries) + (first + min(i, count - 1)) * tiles.dims;
       nearest[i] = {task, first + i, task.workspace + i * task.room};
@@ -161,17 +238,17 @@ template <class A>
       const A* tile = static_cast<const A*>(tiles.values) + t * tiles.dims * kTilePoints;
       measure<kTogether>(tile, queries, tiles.dims, sums);
       unrolled<kTogether>([&](auto i) {
-        if (i < count) nearest[i].offer(sums[i], tiles.ids + t * kTilePoints);
+        if (i < count) offer<A>(nearest[i], sums[i], tiles.ids + t * kTilePoints);
       });
     }
     for (int64_t i = 0; i < count; ++i) nearest[i].finish();
   }
 }
 
-template <class A>
+template <class A, class Kept>
 void search_in(const SearchTask& task) {
-  if (task.tiles.boxes == nullptr) return search_all<A>(task);
-  const auto one = task.tiles.dims == 3 ? search_tree<A, 3> : search_tree<A, 0>;
+  if (task.tiles.boxes == nullptr) return search_all<A, Kept>(task);
+  const auto one = task.tiles.dims == 3 ? search_tree<A, Kept, 3> : search_tree<A, Kept, 0>;
   for (int64_t q = task.first; q < task.last; ++q) one(task, q);
 }
 
@@ -217,7 +294,9 @@ void choose_farthest(const FarthestTask& task) {
 }  // namespace
 
 void search(const SearchTask& task) {
-  (task.tiles.dtype == DType::kFloat64 ? search_in<double> : search_in<float>)(task);
+  if (task.tiles.dtype == DType::kFloat64) return search_in<double, Nearest<double>>(task);
+  if (task.options.most > kFewNeighbors) return search_in<float, Nearest<float>>(task);
+  search_in<float, FewNearest>(task);
 }
 
 void farthest(const FarthestTask& task) {

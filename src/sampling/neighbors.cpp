@@ -94,7 +94,7 @@ class Hop {
     Range range = graph_.of(targets.ids.memory[target], complaint_);
     if (range.size() == 0 || !(relation_.source_times || relation_.edge_times)) return range;
     if (time_of(range.first) > time_of(range.last - 1)) {
-      complaint_.make("each node's neighbours must be sorted by time", time_of(range.last - 1));
+      complaint_.make("each node's neighbours must be sorted by time");
     }
     const int64_t now = seed_times_[targets.owners.memory[target]];
     range.last = end_of(range, [&](int64_t edge) { return time_of(edge) <= now; });
@@ -122,7 +122,7 @@ class Hop {
     for (int64_t edge = range.first; is_weighted_ && edge < range.last; ++edge) {
       const double weight = weight_of(edge);
       if (weight < 0 || !std::isfinite(weight)) {
-        complaint_.make("weights must be finite and at least 0, at every place", edge);
+        complaint_.make("every weight must be finite, and at least 0");
       }
       size -= static_cast<int64_t>(weight == 0);
     }

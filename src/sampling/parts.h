@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -55,18 +56,20 @@ int64_t end_of(Range range, const F& holds) {
 /// What a thread has found wrong, for its caller to throw.
 class Complaint {
  public:
-  void make(const char* text, int64_t value) {
+  /// With no index, it is about a value.
+  void make(const char* text, std::optional<int64_t> index = {}) {
     const char* none = nullptr;
-    if (text_.compare_exchange_strong(none, text)) value_ = value;
+    if (text_.compare_exchange_strong(none, text)) index_ = index;
   }
   void throw_if_made() const {
     if (text_ == nullptr) return;
-    throw std::out_of_range(std::string(text_) + ", got " + std::to_string(value_));
+    if (!index_) throw std::invalid_argument(text_.load());
+    throw std::out_of_range(std::string(text_) + ", got " + std::to_string(*index_));
   }
 
  private:
   std::atomic<const char*> text_ = nullptr;
-  int64_t value_ = 0;
+  std::optional<int64_t> index_;
 };
 
 class Neighborhoods {

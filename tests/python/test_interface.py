@@ -17,7 +17,7 @@ from helpers import DATA, assert_equal, randn
 from rowfold.cli.app import app
 
 LINES = [line.split(": ") for line in (DATA / "documented_names.txt").read_text().splitlines()[1:]]
-PUBLIC = re.compile(r"rowfold(\.(nn|dgl|embedding|distributed|io|transforms))?(\.pickled)?")
+PUBLIC = re.compile(r"rowfold(\.(nn|dgl|embedding|distributed|io|scatter|transforms))?(\.pickled)?")
 EDGES, X = torch.tensor([[0, 1, 2], [1, 2, 0]]), randn(3, 4)
 
 

@@ -50,3 +50,16 @@ def test_an_example(script, arguments, tmp_path, monkeypatch, capsys):
     assert paths == {"stock"}
     assert ours == pytest.approx(theirs, rel=0.02)  # Adam magnifies differences in rounding.
     assert ours[-1] < 0.9 * ours[0]
+
+
+@pytest.mark.parametrize(
+    "command", ["sampled_training.py --nodes 8000 --epochs 2", "point_clouds.py --epochs 3"]
+)
+def test_an_example_that_needs_the_patch(command, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", command.split())
+    try:
+        model = runpy.run_path(str(EXAMPLES / command.split()[0]))["model"]
+    finally:
+        rf.unpatch()
+    assert float(re.findall(r"accuracy ([\d.]+)", capsys.readouterr().out)[-1]) > 0.7
+    assert {row.path for row in rf.report(model)} == {"fast"}

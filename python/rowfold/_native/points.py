@@ -72,7 +72,7 @@ def _coordinates(cosine: bool, **given: NDArray[Any]) -> list[NDArray[Any]]:
             )
         is_wide |= extent > 0 and not _FLOAT32_RANGE[0] < extent < _FLOAT32_RANGE[1]
     rows = [_on_sphere(x.astype(np.float64)) for x in rows] if cosine else rows
-    return [np.require(x, np.float64 if is_wide else np.float32, "CA") for x in rows]
+    return [np.require(x, np.float64 if is_wide else np.float32, ["C", "A"]) for x in rows]
 
 
 def _on_sphere(x: NDArray[Any]) -> NDArray[Any]:

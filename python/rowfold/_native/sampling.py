@@ -62,7 +62,7 @@ def adjacency_of(plan: Plan, threads: object) -> tuple[NDArray[Any], ...]:
 
 def walk_randomly(
     adjacency: tuple[object, object],
-    starts: Ids,
+    starts: NDArray[Any],
     steps: int,
     bias: tuple[float, float],
     seed: int,

@@ -23,7 +23,7 @@ def _redirect(*args: Any, _to: Callable[..., Any], **kwargs: Any) -> Any:
     return _to(*args, **kwargs)
 
 
-class Changes(contextlib.ExitStack):  # type: ignore[type-arg]
+class Changes(contextlib.ExitStack):
     def set(self, owner: object, name: str, value: object) -> None:
         if name in vars(owner):
             self.callback(setattr, owner, name, vars(owner)[name])

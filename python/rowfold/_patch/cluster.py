@@ -60,6 +60,5 @@ def random_walk(
 
 
 AS_IN_PYG: dict[str, Callable[..., Any]] = {
-    each.__name__: each  # type: ignore[attr-defined,misc]
-    for each in (knn, knn_graph, radius, radius_graph, neighbors.fps, nearest)
+    each.__name__: each for each in (knn, knn_graph, radius, radius_graph, neighbors.fps, nearest)
 }

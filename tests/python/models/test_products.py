@@ -74,7 +74,7 @@ def test_a_weights_gradient_is_laid_out_as_torchs(form, is_sparse):
         weight = torch.nn.Parameter(model.pygs.weight.T.contiguous())
         model.function = FORMS[form] if form == "function" else lambda self, x: x @ weight
         wanted = model.ours.weight if form == "function" else weight
-        return torch.autograd.grad(model(X * (X > 2 * is_sparse)).square().sum(), wanted)[
+        return torch.autograd.grad(model(X * (2 * is_sparse < X)).square().sum(), wanted)[
             0
         ].stride()
 

@@ -52,7 +52,7 @@ def test_batches_with_no_chance_in_them_are_pyg_libs(kind, options):
         rf.unpatch()
     assert calls.total() > before
     torch.testing.assert_close(
-        *([{k: v for k, v in store.items()} for store in each.stores] for each in (batch, theirs))
+        *([dict(store.items()) for store in each.stores] for each in (batch, theirs))
     )
 
 
