@@ -33,7 +33,7 @@ def random_shape(label: int) -> Data:
 class PointNet(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        layers = MLP([3, 32, 32], norm=None), MLP([32 + 3, 64, 64], norm=None)
+        layers = MLP([3, 32, 32]), MLP([32 + 3, 64, 64])
         self.convs = torch.nn.ModuleList(PointNetConv(mlp, add_self_loops=False) for mlp in layers)
         self.head = MLP([64, 64, 3], norm=None)
 

@@ -48,7 +48,8 @@ INSTANTIATE_TEST_SUITE_P(, Neighbors, testing::ValuesIn(targets()),
 TEST_P(Neighbors, MatchTheReference) {
   for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
     for (const int64_t dims : {2, 3, 9}) {
-      EXPECT_EQ(results(GetParam(), dtype, dims), results(reference(), dtype, dims)) << dims;
+      EXPECT_EQ(results(GetParam(), dtype, dims), results(cpu_target("reference"), dtype, dims))
+          << dims;
     }
   }
 }
