@@ -1,6 +1,7 @@
 """Searches among points. They take NumPy arrays, and a number of threads."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,16 @@ def search(
 
 
 def farthest(
-    x: NDArray[Any], batch: Ids | None, ratio: float, seed: Ids | None, threads: object
+    x: NDArray[Any], batch: Ids | None, ratios: Sequence[float], seed: Ids | None, threads: object
 ) -> Ids:
-    """With no `seed`, each cloud starts from its first point."""
+    """There is one ratio, or one for each cloud. With no `seed`, starts from its first point."""
     (points,), (starts,) = _coordinates(False, x=x), _starts(batch=(batch, len(x)))
-    sizes = np.diff(starts)
+    sizes, ratio = np.diff(starts), np.asarray(ratios)
+    if len(ratio) != 1:
+        clouds = np.zeros_like(sizes) if batch is None else batch[starts[:-1]]
+        if (clouds >= len(ratio)).any():
+            raise ValueError(f"ratio must have one value, or {clouds[-1] + 1}, got {len(ratio)}")
+        ratio = ratio[clouds]
     # 13 * (7 / 13) is a little over 7, and more so if the ratio was once a float32.
     wanted = sizes * ratio
     is_whole = np.abs(wanted - np.rint(wanted)) <= 1e-7 * wanted

@@ -100,6 +100,11 @@ def needs_grad(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
+def untraced(run: Callable[..., Any]) -> Any:
+    """For an operator at which a graph may break. The compiler would then trace its kernel."""
+    return torch._disable_dynamo(run)  # type: ignore[attr-defined]
+
+
 def fake_key(*_: object) -> Tensor:
     """The fake kernel of every operator that plans. A key is on the CPU, wherever its plan is."""
     return torch.empty(1, dtype=torch.int64, device="cpu")

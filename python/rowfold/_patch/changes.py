@@ -19,10 +19,6 @@ def count(name: str) -> None:
         calls[name] += 1
 
 
-def _redirect(*args: Any, _to: Callable[..., Any], **kwargs: Any) -> Any:
-    return _to(*args, **kwargs)
-
-
 class Changes(contextlib.ExitStack):
     def set(self, owner: object, name: str, value: object) -> None:
         if name in vars(owner):
@@ -45,8 +41,10 @@ class Changes(contextlib.ExitStack):
         del vars(stock)["__wrapped__"]
         self.set(function, "__wrapped__", stock)
         self.set(function, "__prepare_scriptable__", lambda: stock)
-        code = _redirect.__code__.replace(co_name=function.__name__)
-        target = {"_to": functools.partial(ours, stock)}
-        for name, value in (("__kwdefaults__", target), ("__defaults__", None), ("__code__", code)):
-            self.callback(setattr, function, name, getattr(function, name))
-            setattr(function, name, value)
+        module, target = sys.modules[function.__module__], f"_rowfold_{function.__name__}"
+        self.set(module, target, functools.partial(ours, stock))
+        # Torch's compiler remembers a function's parameters, so the new code has the same ones.
+        names = ", ".join(stock.__code__.co_varnames[: stock.__code__.co_argcount])
+        made = eval(f"lambda {names}: {target}({names})")
+        self.callback(setattr, function, "__code__", stock.__code__)
+        function.__code__ = made.__code__.replace(co_name=function.__name__)

@@ -33,6 +33,8 @@ def _accelerate(module: Module) -> None:
     # A loss or an activation may be made anew for every call, and has nothing to change.
     if not (module._modules or module._parameters) or is_transformed():
         return
+    if isinstance(module, torch.jit.ScriptModule):
+        return
     with _lock:
         if id(module) not in _seen:
             model = _outermost(module)

@@ -73,12 +73,11 @@ class _OnCpu:
         return getattr(object.__getattribute__(self, "_stock"), name)
 
 
-def _search(name: str, can_search: bool, stock: Function, /, *args: Any, **kwargs: Any) -> Any:
-    x = args[0] if args else kwargs.get("x")
-    if can_search and not getattr(x, "is_cpu", True):  # That spares a trip through the host.
-        return stock(*args, **kwargs)
+def _search(name: str, can_search: bool, stock: Function, x: Tensor, *rest: Any) -> Any:
+    if can_search and not x.is_cpu:  # That spares a trip through the host.
+        return stock(x, *rest)
     count(name)
-    return cluster.AS_IN_PYG[name](*args, **kwargs)
+    return cluster.AS_IN_PYG[name](x, *rest)
 
 
 def _knn_operator(

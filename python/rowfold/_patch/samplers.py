@@ -10,6 +10,7 @@ from torch import Tensor
 from rowfold._native import sampling
 from rowfold._native.torch_arrays import TORCH
 from rowfold._patch.changes import count
+from rowfold.scatter._groups import widened
 
 _NODE = "node"
 _EDGE = (_NODE, "to", _NODE)
@@ -96,7 +97,7 @@ def hetero_neighbor_sample(
 
 def _part(tensors: Mapping[str, Tensor] | None, key: str) -> object:
     tensor = tensors.get(key) if tensors else None
-    return None if tensor is None else TORCH.flat_in(tensor.detach())
+    return None if tensor is None else TORCH.flat_in(widened(tensor.detach()))
 
 
 def _tensors(keys: Sequence[str], arrays: Sequence[Any]) -> dict[str, Tensor]:

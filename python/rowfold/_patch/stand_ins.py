@@ -1,6 +1,7 @@
 """Modules that answer to the names torch_scatter and torch_cluster."""
 
 import importlib
+import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
@@ -11,7 +12,12 @@ from rowfold._patch.changes import Changes
 
 # For each package: what supplies it, the release whose interface that is, and its inner modules.
 _PACKAGES = {
-    "torch_scatter": (rowfold.scatter, "2.1.2", "composite utils scatter segment_coo segment_csr"),
+    "torch_scatter": (
+        rowfold.scatter,
+        "2.1.2",
+        "utils scatter segment_coo segment_csr composite composite.softmax composite.std "
+        "composite.logsumexp",
+    ),
     "torch_cluster": (cluster, "1.6.3", "fps knn nearest radius rw"),
 }
 
@@ -25,7 +31,8 @@ def install(changes: Changes) -> None:
             vars(package)["__version__"] = version
             for part in parts.split():
                 changes.add_module(f"{name}.{part}", inner := _module(f"{name}.{part}", ours))
-                vars(package).setdefault(part, inner)
+                parent, _, last = inner.__name__.rpartition(".")
+                vars(sys.modules[parent]).setdefault(last, inner)
 
 
 def _module(name: str, ours: ModuleType) -> ModuleType:

@@ -19,7 +19,8 @@ def class_of(module: torch.nn.Module) -> Any:
 
 def _is_parametrized(module: torch.nn.Module) -> bool:
     """Torch's own test would be answered by a wrapper's `__getattr__`, for what it wraps."""
-    return bool(module.__dict__.get("_modules", {}).get("parametrizations"))
+    children = module.__dict__.get("_modules", {})
+    return "parametrizations" in children and bool(children["parametrizations"])
 
 
 def unscoped_class(module: torch.nn.Module) -> Any:

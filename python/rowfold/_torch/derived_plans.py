@@ -15,7 +15,7 @@ from rowfold._native import keys
 from rowfold._native.arguments import check
 from rowfold._native.arrays import INTEGERS
 from rowfold._native.plans import copy_edges
-from rowfold._native.torch_operators import fake_key, needs_grad, register
+from rowfold._native.torch_operators import fake_key, needs_grad, register, untraced
 from rowfold._native.torch_plans import plan_of
 from rowfold._torch import plan_cache, plans
 from rowfold._torch.library import edge_count, locate
@@ -197,6 +197,6 @@ _plan_relations = register(
 _plan_pairs = register(
     "plan_pairs(Tensor key, int variant, Tensor edge_type, int relations, int first, int last, "
     "bool compiled) -> (Tensor, Tensor, Tensor)",
-    _run_pairs,
+    untraced(_run_pairs),
     _fake_pairs,
 )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rowfold._native import points
 from rowfold._native.torch_arrays import TORCH
-from rowfold._native.torch_operators import register
+from rowfold._native.torch_operators import register, untraced
 from rowfold._torch.library import edge_count
 
 
@@ -34,7 +34,7 @@ def _run(function: Any) -> Any:
         result = function(*map(_on_host, (x, *rest)), TORCH.context())
         return torch.from_numpy(result).to(x.device)
 
-    return run
+    return untraced(run)
 
 
 _search = register(
@@ -44,7 +44,7 @@ _search = register(
     lambda x, *_: x.new_empty(2, edge_count(), dtype=torch.int64),
 )
 _farthest = register(
-    "farthest(Tensor x, Tensor? batch, float ratio, Tensor? seed) -> Tensor",
+    "farthest(Tensor x, Tensor? batch, float[] ratios, Tensor? seed) -> Tensor",
     _run(points.farthest),
     lambda x, *_: x.new_empty(edge_count(), dtype=torch.int64),
 )

@@ -1,11 +1,11 @@
 """`rowfold run`. The script keeps its own arguments, signals, warnings and exit status."""
 
 import os
-import runpy
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from rowfold._system.extras import require
 
@@ -13,7 +13,8 @@ from rowfold._system.extras import require
 def run_script(argv: Sequence[str]) -> int:
     try:
         require("torch", "rowfold run")
-        script = Path(argv[0]).resolve(strict=True)
+        script = Path(argv[0]).absolute()
+        source = script.read_bytes()
     except (ImportError, OSError) as error:
         print(f"rowfold: error: {error}", file=sys.stderr)
         return 1
@@ -23,11 +24,14 @@ def run_script(argv: Sequence[str]) -> int:
 
     _patch.patch()
     sys.argv = list(argv)
-    sys.path[0] = str(script.parent)
+    sys.path[0] = str(script.resolve().parent)
+    # Unlike runpy's, this module lasts, so a handler can still pickle the script's classes at exit.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = str(script)
     process = os.getpid()
     with noting_layers() as layers:
         try:
-            runpy.run_path(argv[0], run_name="__main__")
+            exec(compile(source, script, "exec"), vars(main))
         finally:
             if os.getpid() == process:
                 sys.stdout.flush()

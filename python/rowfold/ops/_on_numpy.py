@@ -79,5 +79,5 @@ def search(*arguments: Any) -> Array:
     return points.search(*arguments, threads=NUMPY.context())  # type: ignore[misc]
 
 
-def farthest(x: Array, batch: Array | None, ratio: float, seed: Array | None) -> Array:
-    return points.farthest(x, batch, ratio, seed, NUMPY.context())
+def farthest(x: Array, batch: Array | None, ratios: list[float], seed: Array | None) -> Array:
+    return points.farthest(x, batch, ratios, seed, NUMPY.context())

@@ -7,6 +7,7 @@ nothing.
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, cast
 
 from rowfold._native.arguments import check
@@ -83,18 +84,24 @@ def radius_graph(
 def fps(
     x: ArrayT,
     batch: ArrayT | None = None,
-    ratio: float = 0.5,
+    ratio: float | Sequence[float] | ArrayT = 0.5,
     random_start: bool = True,
     batch_size: int | None = None,
 ) -> ArrayT:
-    """The rows of a share of each cloud, rounded up: each the farthest from those before it."""
+    """The rows of a share of each cloud, rounded up: each the farthest from those before it.
+
+    `ratio` is that share, or has one for each cloud.
+    """
     arrays = _check("x", x)
     if batch is not None:
         check("batch", batch, INTEGERS, arrays)
-    if not 0 < (ratio := float(ratio)) <= 1:
-        raise ValueError(f"ratio must be above 0 and at most 1, got {ratio}")
+    given: Any = ratio
+    given = given if isinstance(given, int | float | list | tuple) else given.tolist()
+    ratios = [float(each) for each in (given if isinstance(given, list | tuple) else [given])]
+    if not all(0 < each <= 1 for each in ratios):
+        raise ValueError(f"ratio must be above 0 and at most 1, got {given}")
     seed = arrays.random_seed(x) if random_start else None
-    return cast(ArrayT, operators_for(arrays).farthest(x, batch, ratio, seed))
+    return cast(ArrayT, operators_for(arrays).farthest(x, batch, ratios, seed))
 
 
 def _check(name: str, points: Array, arrays: Arrays | None = None) -> Arrays:

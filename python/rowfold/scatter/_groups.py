@@ -50,6 +50,7 @@ class Groups:
             raise TypeError(f"src and index must be torch tensors, got {found}")
         if not -src.dim() <= dim < src.dim():
             raise IndexError(f"dim must be from {-src.dim()} to {src.dim() - 1}, got {dim}")
+        index = index.view(1) if index.dim() == 0 else index
         if not index.is_meta:
             check("index", index, INTEGERS)
         self.dim = dim % src.dim()
@@ -93,7 +94,8 @@ class Groups:
         if (graph := self.graph_for(x, reduce)) is None:
             return None
         if reduce == "softmax":
-            return self._restored(edge_softmax(graph, self._as_rows(x)))
+            out = self._restored(edge_softmax(graph, self._as_rows(x)))
+            return out.clone() if out.requires_grad else out  # The caller may change it in place.
         return self._restored(aggregate(graph, self._as_rows(x), reduce))
 
     def _as_rows(self, x: Tensor) -> Tensor:

@@ -151,6 +151,18 @@ TEST(Plan, FromEdges) {
   }
 }
 
+TEST(Plan, FromEdgesThatAreGroupedAlready) {
+  for (EdgeList list : all_graphs()) {
+    std::ranges::stable_sort(list.edges, {}, &Edge::target);
+    check_plan(list.plan(with_threads(3)).by_target(), list);
+  }
+  EdgeList list = random_graph(500, 500, 200'000);
+  std::ranges::stable_sort(list.edges, {}, &Edge::target);
+  check_plan(list.plan(with_threads(3)).by_target(), list);
+  list.edges.back().target = 500;
+  EXPECT_TRUE(throws<std::out_of_range>("edge_index[1, 199999]", [&] { list.plan(); }));
+}
+
 bool takes_buckets(const EdgeList& list) {
   const Context context = with_threads(3);
   Plan plan(list.num_dst, list.num_src, list.size(), *context.allocator);

@@ -73,7 +73,7 @@ def test_draws_are_unbiased():
 
 
 def test_draws_follow_the_weights():
-    data, options = star(4, w=torch.tensor([1.0, 0, 2, 1])), {"weight_attr": "w"}
+    data, options = star(4, w=torch.tensor([1.0, 0, 2, 1]).half()), {"weight_attr": "w"}
     assert_chances(draws(data, 1, **options), {(1,): 0.25, (3,): 0.5, (4,): 0.25})
     assert_chances(draws(data, 1, replace=True, **options), {(1,): 0.25, (3,): 0.5, (4,): 0.25})
     assert_chances(draws(data, 2, **options), {(1, 3): 5 / 12, (3, 4): 5 / 12, (1, 4): 1 / 6})

@@ -83,6 +83,8 @@ def test_farthest_points(backend, dims):
 
 def test_the_count_and_the_start_of_fps():
     assert len(rf.fps(randn(13, 3), ratio=7 / 13)) == 7
+    batch = torch.arange(20) // 10 * 2
+    assert batch[rf.fps(randn(20, 3), batch, torch.tensor([0.3, 1, 0.1]))].tolist() == [0, 0, 0, 2]
     assert rf.fps(torch.tensor([0.0, 0, 5]), ratio=1, random_start=False).tolist() == [0, 2, 1]
 
     def start(seed):

@@ -50,7 +50,9 @@ def test_scatter_and_softmax(reduce):
     def function(x):
         index = torch.arange(x.size(1)) % 50 * 2
         return (
-            softmax(x, index, dim=1) if reduce == "softmax" else scatter(x, index, 1, 101, reduce)
+            softmax(x, index, None, 101, 1)
+            if reduce == "softmax"
+            else scatter(x, index, 1, 101, reduce)
         )
 
     x = randn(2, 2000, 40, dtype=torch.float64)
@@ -102,6 +104,36 @@ def test_compiled_and_scripted_models(patched):
     torch.testing.assert_close(model(*arguments), out)
 
 
+def test_a_scripted_module_alone_and_within_a_model(patched):
+    scripted, x = torch.jit.script(torch.nn.Sequential(torch.nn.Linear(3, 3))), randn(4, 3)
+    expected = scripted(x)
+    model = torch.nn.Sequential(scripted, torch.nn.Dropout(0))
+    assert torch.equal(model(x), expected)
+    assert torch.equal(rf.restore(model)(x), expected)
+
+
+@pytest.mark.skipif(not HAS_OPERATORS, reason="rowfold cannot be compiled on this torch")
+def test_compiling_before_and_after_patching():
+    def function(x):
+        return softmax(x, EDGES[1], num_nodes=4)
+
+    x = randn(5, 3)
+    expected = compiled(function)(x)
+    rf.patch()
+    try:
+        torch.testing.assert_close(compiled(function)(x), expected)
+        with_breaks = torch.compile(lambda x: knn_graph(x, 2), backend="eager")
+        assert torch.equal(with_breaks(x), rf.knn_graph(x, 2))
+    finally:
+        rf.unpatch()
+
+
+def test_a_softmax_can_be_changed_in_place(patched):
+    x = randn(5, 3).requires_grad_()
+    softmax(x, EDGES[1]).mul_(2).sum().backward()
+    torch.testing.assert_close(x.grad, torch.zeros(5, 3))
+
+
 def test_models_that_search(patched):
     x, batch = randn(30, 3), torch.arange(30) // 15
     layer = pyg.DynamicEdgeConv(torch.nn.Linear(6, 4), 4)
@@ -118,7 +150,7 @@ def test_models_that_search(patched):
 def test_the_packages_of_research_code_can_be_imported(patched):
     from torch_cluster import fps, random_walk
     from torch_scatter import scatter_add
-    from torch_scatter.composite import scatter_softmax
+    from torch_scatter.composite.softmax import scatter_softmax
 
     index = torch.tensor([0, 0, 1])
     assert scatter_add(scatter_softmax(torch.ones(3), index), index).tolist() == [1, 1]
@@ -127,8 +159,12 @@ def test_the_packages_of_research_code_can_be_imported(patched):
 
 
 SCRIPT = """
-import sys, torch, beside
+import atexit, os, pickle, sys, torch, beside
 from torch_geometric.nn import GCNConv, knn_graph
+class Saved: pass
+atexit.register(lambda: pickle.dumps(Saved()))
+os.chdir("..")
+assert os.path.exists(__file__)
 x = torch.randn(9, 3)
 GCNConv(3, 2)(x, knn_graph(x, 2))
 print(__name__, sys.argv[1:])
@@ -139,8 +175,8 @@ sys.exit(3)
 def test_run(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     (tmp_path / "beside.py").touch()
-    command = [sys.executable, "-m", "rowfold", "run", tmp_path / "train.py", "--help", "--", "a b"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [sys.executable, "-m", "rowfold", "run", "train.py", "--help", "--", "a b"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (3, "__main__ ['--help', '--', 'a b']\n")
     assert done.stderr.splitlines()[-2:] == [
         "rowfold: 1 of 1 message-passing layers ran on the fast path",

@@ -82,7 +82,7 @@ def test_rows_run_on_a_kernel(name):
     out = FUNCTIONS[name][0](randn(4096, 64).requires_grad_(), ids(4096), 0)
     step = out.grad_fn
     while "rowfold" not in step.name():
-        assert step.name().startswith(("View", "Reshape"))
+        assert step.name().startswith(("Clone", "View", "Reshape"))
         step = step.next_functions[0][0]
 
 
