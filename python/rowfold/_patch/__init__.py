@@ -11,7 +11,7 @@ require("torch", "rowfold.patch")
 import torch  # noqa: E402
 
 from rowfold._patch import first_call, pyg, stand_ins  # noqa: E402
-from rowfold._patch.changes import Changes  # noqa: E402
+from rowfold._system.changes import Changes  # noqa: E402
 
 _made: list[Changes] = []
 

@@ -17,7 +17,8 @@ from rowfold._native import sampling
 from rowfold._native.torch_arrays import PLAIN, TORCH
 from rowfold._native.torch_operators import is_transformed
 from rowfold._patch import cluster, samplers
-from rowfold._patch.changes import Changes, count
+from rowfold._patch.counts import count
+from rowfold._system.changes import Changes
 from rowfold._torch.retry import REFUSALS, retry_as_stock
 from rowfold.scatter._groups import Groups, is_for_kernel
 

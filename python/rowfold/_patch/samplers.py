@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rowfold._native import sampling
 from rowfold._native.torch_arrays import TORCH
-from rowfold._patch.changes import count
+from rowfold._patch.counts import count
 from rowfold.scatter._groups import widened
 
 _NODE = "node"

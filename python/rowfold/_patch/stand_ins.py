@@ -8,7 +8,7 @@ from types import ModuleType
 
 import rowfold.scatter
 from rowfold._patch import cluster
-from rowfold._patch.changes import Changes
+from rowfold._system.changes import Changes
 
 # For each package: what supplies it, the release whose interface that is, and its inner modules.
 _PACKAGES = {

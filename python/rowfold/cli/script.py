@@ -19,7 +19,7 @@ def run_script(argv: Sequence[str]) -> int:
         print(f"rowfold: error: {error}", file=sys.stderr)
         return 1
     from rowfold import _patch
-    from rowfold._patch.changes import calls
+    from rowfold._patch.counts import calls
     from rowfold._torch.obstacles import noting_layers
 
     _patch.patch()

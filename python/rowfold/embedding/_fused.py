@@ -1,6 +1,5 @@
 """What the modules share: the optimizer's state beside the weights, and the update."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -17,7 +16,7 @@ from rowfold._native.table_calls import (
 from rowfold._native.torch_arrays import TORCH, CudaArrays
 from rowfold._torch.library import accumulator_dtype
 from rowfold.embedding import _checkpoint
-from rowfold.embedding._lookup import Lookup
+from rowfold.embedding._lookup import flattened
 from rowfold.embedding.optimizer import KINDS, FusedOptimizer, corrects_bias
 
 _Forward = TypeVar("_Forward", bound=Callable[..., Tensor])
@@ -131,47 +130,38 @@ class FusedTables(torch.nn.Module):
             self.fused_seed.share_memory_()
         return self
 
-    def _lookup(
-        self,
-        batch: Batch,
-        trigger: Tensor,
-        shape: tuple[int, ...],
-        dtype: torch.dtype,
-        sample_weights: Tensor | None = None,
-        *,
-        step: int | None = None,
-        clips: bool = True,
-        wanted: Tensor | None = None,
-    ) -> Tensor:
-        """The backward pass updates as step `step`, or else counts a step of its own."""
+    def _flat_weights(self) -> Tensor:
         weights = self._weights
         if not (weights.is_leaf and weights.is_contiguous() and TORCH.is_addressable(weights)):
             raise RuntimeError(
                 f"{self._WEIGHTS} must be a plain, contiguous tensor that a fused optimizer can "
                 "update in place, not a strided, wrapped or computed one"
             )
-        max_gradient = self._handle.param_groups[0]["max_gradient"] if clips else None
-        flat = weights.detach().view(-1)
-        update = functools.partial(self._update, batch, flat, step, max_gradient)
-        call = Lookup(batch, flat, shape, dtype, max_gradient, update, wanted)
-        return call.run(trigger, sample_weights)
+        return weights.detach().view(-1)
+
+    def _check_unmoved(self, read: Tensor) -> None:
+        if read.data_ptr() != self._weights.data_ptr():
+            raise RuntimeError(
+                f"{self._WEIGHTS} was replaced after the forward pass, as `to` and "
+                "`functional_call` do, so the fused optimizer cannot update the table that was read"
+            )
 
     def _update(
         self,
         batch: Batch,
         weights: Tensor,
-        step: int | None,
         max_gradient: float | None,
         grad: Tensor,
         sample_weights: Tensor | None,
+        step: int | None = None,
+        lr: float | None = None,
     ) -> None:
-        if weights.data_ptr() != self._weights.data_ptr():
-            raise RuntimeError(
-                f"{self._WEIGHTS} was replaced after the forward pass, as `to` and "
-                "`functional_call` do, so the fused optimizer cannot update the table that was read"
-            )
+        """Updates as step `step`, or else counts a step of its own."""
+        self._check_unmoved(weights)
+        grad = flattened(grad, weights)
         arrays = TORCH.for_device_of(weights)
         options = self._handle._native_options()
+        options.learning_rate = options.learning_rate if lr is None else lr
         options.step = int(self.fused_step) + 1 if step is None else step
         options.max_gradient = max_gradient or 0.0
         options.stochastic_rounding = self._seed_rounding()
@@ -278,5 +268,5 @@ class FusedTables(torch.nn.Module):
         elif saved:
             self.fused_step.copy_(saved["fused_step"])
             self.fused_seed.copy_(saved["fused_seed"])
-            self._handle._assign(_checkpoint.hyper_parameters(saved))
+            self._handle._resume(_checkpoint.hyper_parameters(saved))
             self._settle_state()

@@ -24,8 +24,9 @@ class Lookup:
     shape: tuple[int, ...]
     dtype: torch.dtype
     max_gradient: float | None
-    update: Callable[[Tensor, Tensor | None], None]  # Of the flat gradient and the sample weights.
-    wanted: Tensor | None  # Which features' sample weights get a gradient.
+    # It is given the trigger's node in autograd, the output's gradient and the sample weights.
+    update: Callable[[Any, Tensor, Tensor | None], None]
+    wanted: Tensor | None = None  # Which features' sample weights get a gradient.
 
     def run(self, trigger: Tensor, sample_weights: Tensor | None) -> Tensor:
         """The tables are updated if `trigger` requires a gradient. It never gets one."""
@@ -40,7 +41,7 @@ class _Function(torch.autograd.Function):
         out: Tensor = table_calls.lookup(
             arrays, call.batch, call.weights, sample_weights, call.shape
         )
-        # The weights are not saved: a module called twice updates them between its two backwards.
+        # The weights are not saved: another backward pass may update them before this one's.
         ctx.call = call
         ctx.save_for_backward(sample_weights)
         return out.to(call.dtype)
@@ -54,14 +55,18 @@ class _Function(torch.autograd.Function):
             )
         call: Lookup = ctx.call
         (sample_weights,) = ctx.saved_tensors
-        grad = TORCH.contiguous(grad.to(accumulator_dtype(call.weights))).view(-1)
         grad_samples = _sample_weight_gradient(call, grad) if ctx.needs_input_grad[2] else None
         if ctx.needs_input_grad[1]:
-            call.update(grad, sample_weights)
+            call.update(ctx.next_functions[0][0], grad, sample_weights)
         return None, None, grad_samples
 
 
+def flattened(grad: Tensor, weights: Tensor) -> Tensor:
+    return TORCH.contiguous(grad.to(accumulator_dtype(weights))).view(-1)
+
+
 def _sample_weight_gradient(call: Lookup, grad: Tensor) -> Tensor:
+    grad = flattened(grad, call.weights)
     if call.max_gradient is not None:
         grad = grad.clamp(-call.max_gradient, call.max_gradient)
     arrays = TORCH.for_device_of(grad)

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rowfold._native.arrays import FLOATS
-from rowfold._native.table_calls import (
-    Batch,
-    UpdateOptions,
-)
+from rowfold._native.table_calls import UpdateOptions
 from rowfold._native.torch_arrays import missing_backend
 from rowfold._torch.library import accumulator_dtype
-from rowfold.embedding import _inputs
+from rowfold.embedding import _habits, _inputs
 from rowfold.embedding._fused import FusedTables, allocate
+from rowfold.embedding._lookup import Lookup
+from rowfold.embedding._pending import Bags, Gradient, as_one_sum, is_in_backward, pending_for
 from rowfold.embedding.enums import OptimType
 from rowfold.embedding.optimizer import FusedOptimizer
 
@@ -110,11 +110,44 @@ class SingleTable(FusedTables):
             _warn_once(reason)
         return True
 
-    def _batch(self, ids: Tensor, offsets: Tensor | None = None, mode: str = "none") -> Batch:
+    def _bags(self, ids: Tensor, offsets: Tensor | None = None, mode: str = "none") -> Bags:
         """Raises on a bad id or offset."""
-        if offsets is None:
-            offsets = _inputs.even_offsets(1, len(ids), ids)
-        return _inputs.prepare("input", self._table_shapes(), [0], mode, ids, offsets)
+        bounds = _inputs.even_offsets(1, len(ids), ids) if offsets is None else offsets
+        batch = _inputs.prepare("input", self._table_shapes(), [0], mode, ids, bounds)
+        return Bags(batch, ids, offsets, mode == "mean")
+
+    def _lookup(
+        self,
+        bags: Bags,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+        sample_weights: Tensor | None = None,
+        clips: bool = True,
+    ) -> Tensor:
+        weight, flat = self.weight, self._flat_weights()
+        bound = self._handle.param_groups[0]["max_gradient"] if clips else None
+        if is_in_backward():  # A checkpoint is running it again.
+            pending_for(self, self._update_once)
+        if weight.requires_grad and torch.is_grad_enabled():
+            _habits.check_forward(self)
+            offsets = None if bags.offsets is None else bags.offsets.clone()
+            bags = bags._replace(ids=bags.ids.clone(), offsets=offsets)
+
+        def defer(node: Any, grad: Tensor, scales: Tensor | None) -> None:
+            if _will_accumulate(node):
+                pending_for(self, self._update_once).add(Gradient(bags, flat, bound, grad, scales))
+
+        return Lookup(bags.batch, flat, shape, dtype, bound, defer).run(weight, sample_weights)
+
+    def _update_once(self, gradients: list[Gradient]) -> None:
+        for gradient in gradients:
+            self._check_unmoved(gradient.weights)
+        _habits.check_other_uses(self.weight, self._handle.param_groups[0])
+        bags, flat, bound, grad, scales = gradients[0]
+        if len(gradients) > 1:
+            ids, offsets, grad, scales = as_one_sum(gradients, accumulator_dtype(flat))
+            bags, bound = self._bags(ids, offsets, "sum"), None
+        self._update(bags.batch, flat, bound, grad, scales)
 
     def _renorm(self, ids: Tensor) -> None:
         if self.max_norm is not None and ids.numel() > 0:
@@ -131,10 +164,11 @@ class SingleTable(FusedTables):
         distinct, positions, counts = torch.unique(ids, return_inverse=True, return_counts=True)
         weight, bound = self.weight, None
         if self.optimizer is None:
-            rows = torch.nn.functional.embedding(distinct, weight, sparse=self.sparse)
+            rows = functional.embedding(distinct, weight, self.padding_idx, sparse=self.sparse)
+            rows = rows.to(accumulator_dtype(weight))
         else:
             shape, dtype = (len(distinct), weight.shape[1]), accumulator_dtype(weight)
-            rows = self._lookup(self._batch(distinct), weight, shape, dtype, clips=False)
+            rows = self._lookup(self._bags(distinct), shape, dtype, clips=False)
             bound = self.optimizer.param_groups[0]["max_gradient"]
         if self.scale_grad_by_freq:
             _on_gradient(rows, lambda grad: grad / counts[:, None])
@@ -142,6 +176,14 @@ class SingleTable(FusedTables):
         if bound is not None:
             _on_gradient(out, lambda grad: grad.clamp(-bound, bound))
         return out.to(weight.dtype)
+
+
+def _will_accumulate(node: Any) -> bool:
+    """Not in a pass that asks only for other gradients."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:  # Torch will not say for a leaf whose gradient is to be returned.
+        raise _habits.refusal("torch.autograd.grad has no gradient to return for it") from None
 
 
 def _is_recorded() -> bool:

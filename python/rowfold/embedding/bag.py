@@ -94,20 +94,20 @@ class EmbeddingBag(SingleTable, torch.nn.EmbeddingBag):
         weight, fused = self.weight, self.optimizer is not None
         ids, offsets, scales = self._flatten(input, offsets, per_sample_weights)
         pooling = "mean" if self.mode == "mean" else "sum"
-        batch = self._batch(ids, offsets, pooling)
+        bags = self._bags(ids, offsets, pooling)
         self._renorm(ids)
         if self.padding_idx is not None:
             ids, offsets, scales = _without(self.padding_idx, ids, offsets, scales)
 
         if fused and self.mode != "max" and not self.scale_grad_by_freq:
-            if len(ids) != batch.num_ids:
-                batch = self._batch(ids, offsets, pooling)
+            if len(ids) != len(bags.ids):
+                bags = self._bags(ids, offsets, pooling)
             shape = (len(offsets) - 1, weight.shape[1])
-            return self._lookup(batch, weight, shape, weight.dtype, scales)
+            return self._lookup(bags, shape, weight.dtype, scales)
 
         def pool(rows: Tensor, positions: Tensor) -> Tensor:
-            bags = Graph.from_csr(offsets.to(positions.dtype), positions, len(rows))
-            out: Tensor = aggregate(bags, rows, self.mode, scales)
+            graph = Graph.from_csr(offsets.to(positions.dtype), positions, len(rows))
+            out: Tensor = aggregate(graph, rows, self.mode, scales)
             return out
 
         if fused or self.sparse or self.scale_grad_by_freq:

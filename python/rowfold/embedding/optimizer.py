@@ -45,6 +45,8 @@ class FusedOptimizer(torch.optim.Optimizer):
         stochastic_rounding: Whether float16 and bfloat16 weights are rounded at random.
     """
 
+    _stalled_lr: float | None = None  # What a module's checkpoint has left, if that is next to 0.
+
     def __init__(
         self,
         kind: str | OptimType,
@@ -96,6 +98,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         if kind != self.kind:
             raise ValueError(f"state_dict must be that of {self.kind}, got that of {kind}")
         super().load_state_dict(state_dict)
+        self._stalled_lr = None
 
     def hyper_parameters(self) -> dict[str, float]:
         """The current `lr`, `eps`, `beta1`, `beta2` and `weight_decay`."""
@@ -107,6 +110,13 @@ class FusedOptimizer(torch.optim.Optimizer):
         """Change some of `hyper_parameters()`: all of them or, if one is refused, none."""
         check_hyper_parameters(changes)
         self._assign(self.hyper_parameters() | {k: float(v) for k, v in changes.items()})
+        if "lr" in changes:
+            self._stalled_lr = None
+
+    def _resume(self, values: Mapping[str, float]) -> None:
+        if values["lr"] < 1e-6 * self.param_groups[0]["lr"]:
+            self._stalled_lr = values["lr"]
+        self._assign(values)
 
     def _assign(self, values: Mapping[str, float]) -> None:
         group = self.param_groups[0]
@@ -115,6 +125,13 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def _native_options(self) -> UpdateOptions:
         group, options = self.param_groups[0], UpdateOptions()
+        if self._stalled_lr is not None and group["lr"] == self._stalled_lr:
+            raise RuntimeError(
+                f"the checkpoint has set the fused optimizer's learning rate to {group['lr']}, so "
+                "the table would not train. To fine-tune, call the optimizer's "
+                "set_hyper_parameters({'lr': ...}). To resume, load the optimizer's state_dict too"
+            )
+        self._stalled_lr = None
         options.optimizer = OPTIMIZERS[self.kind]
         values = self.hyper_parameters().values()
         options.learning_rate, options.eps, options.beta1, options.beta2, decay = values

@@ -17,6 +17,7 @@ from rowfold._native.torch_arrays import TORCH
 from rowfold.embedding import _fbgemm, _inputs
 from rowfold.embedding._checkpoint import RECORDS
 from rowfold.embedding._fused import allocate, eager
+from rowfold.embedding._lookup import Lookup
 from rowfold.embedding._views import TableViews
 from rowfold.embedding.enums import (
     FLOAT_TYPES,
@@ -156,6 +157,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         TORCH.check("the weights", weights)
         _inputs.check_vector("indices", indices, weights)
         _inputs.check_vector("offsets", offsets, weights)
+        if isinstance(per_sample_weights, Tensor) and not per_sample_weights.is_floating_point():
+            per_sample_weights = per_sample_weights.float()
         scales = _inputs.flat_sample_weights(per_sample_weights, indices, weights)
         wanted = self._wanted(feature_requires_grad)
         pooled = self.pooling_mode != PoolingMode.NONE
@@ -163,15 +166,25 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
             name = "batch_size_per_feature_per_rank" if scales is None else "per_sample_weights"
             raise ValueError(f"{name} needs PoolingMode.SUM or MEAN, got NONE")
 
+        # Ids before the first bag are not looked up. On a GPU, asking would wait for the stream.
+        first = int(offsets[0]) if pooled and offsets.is_cpu and len(offsets) > 0 else 0
+        if 0 < first <= len(indices):
+            indices, offsets = indices[first:], offsets - first
+            scales = None if scales is None else scales[first:]
         batch = self._batch(indices, offsets, batch_sizes)
         shape: tuple[int, ...] = (batch.out_size,)
         if not pooled:
             shape = (len(indices), self.max_D)
         elif batch_sizes is None:
             shape = ((len(offsets) - 1) // len(self.feature_table_map), self.total_D)
-        step = int(self.fused_step) + 1
-        trigger, dtype = self.placeholder_autograd_tensor, FLOAT_TYPES[self.output_dtype]
-        out = self._lookup(batch, trigger, shape, dtype, scales, step=step, wanted=wanted)
+        step, lr = int(self.fused_step) + 1, self.get_learning_rate()
+        flat, bound = self._flat_weights(), self._handle.param_groups[0]["max_gradient"]
+
+        def update(_: object, grad: Tensor, sample_weights: Tensor | None) -> None:
+            self._update(batch, flat, bound, grad, sample_weights, step, lr)
+
+        lookup = Lookup(batch, flat, shape, FLOAT_TYPES[self.output_dtype], bound, update, wanted)
+        out = lookup.run(self.placeholder_autograd_tensor, scales)
         self.fused_step.fill_(step)
         return out
 
@@ -196,6 +209,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         mode, on_cpu = self.bounds_check_mode, self.weights.is_cpu
         # NONE promises only speed. Raising would make the host wait for a GPU; repairing does not.
         raises = mode == BoundsCheckMode.FATAL or (mode == BoundsCheckMode.NONE and on_cpu)
+        repairs = self.bounds_check_warning if mode == BoundsCheckMode.WARNING else None
+        if on_cpu and mode == BoundsCheckMode.IGNORE:
+            repairs = torch.zeros_like(self.bounds_check_warning)
         batch = _inputs.prepare(
             "indices",
             self._table_shapes(),
@@ -205,10 +221,13 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
             offsets,
             () if batch_sizes is None else batch_sizes,
             not raises,
-            self.bounds_check_warning if mode == BoundsCheckMode.WARNING else None,
+            repairs,
         )
         self._check_empty_tables(offsets, batch_sizes)
-        if mode == BoundsCheckMode.WARNING and on_cpu and self.bounds_check_warning.item():
+        is_repaired = on_cpu and repairs is not None and bool(repairs.item())
+        if is_repaired and (indices == -1).any():
+            raise _inputs.BadIdError("indices: the id -1, for a pruned row, is not implemented")
+        if is_repaired and mode == BoundsCheckMode.WARNING:
             warnings.warn(
                 "indices or offsets are out of range: bad ids now read and train row 0, and bad "
                 "offsets were clamped. bounds_check_warning counts them, and "

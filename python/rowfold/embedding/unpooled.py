@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rowfold._native.arrays import INTEGERS
+from rowfold._native.torch_operators import needs_grad
 from rowfold.embedding import _inputs
 from rowfold.embedding._fused import eager
 from rowfold.embedding._single import SingleTable
@@ -85,15 +86,16 @@ class Embedding(SingleTable, torch.nn.Embedding):
             return torch.nested.nested_tensor_from_jagged(rows, nested.offsets(), nested.lengths())
         weight = self.weight
         ids = _inputs.check_tensor("input", input, INTEGERS, weight).flatten()
-        batch = self._batch(ids)
-        if self.optimizer is None:
-            # With no ids, torch's max_norm and scale_grad_by_freq launch empty grids on a GPU.
-            if len(ids) == 0:
-                return functional.embedding(input, weight, sparse=self.sparse)
+        bags, fused = self._bags(ids), self.optimizer is not None
+        # With no ids, torch's max_norm and scale_grad_by_freq launch empty grids on a GPU.
+        if not fused and len(ids) == 0:
+            return functional.embedding(input, weight, sparse=self.sparse)
+        # Torch sums the gradients of a repeated id in the weights' type.
+        if not fused and not (weight.itemsize < 4 and needs_grad(weight)):
             return super().forward(input)
         self._renorm(ids)
-        if self.scale_grad_by_freq:
+        if self.scale_grad_by_freq or not fused:
             return self._through_distinct_rows(
                 input, lambda rows, at: functional.embedding(at, rows)
             )
-        return self._lookup(batch, weight, (*input.shape, weight.shape[1]), weight.dtype)
+        return self._lookup(bags, (*input.shape, weight.shape[1]), weight.dtype)

@@ -15,7 +15,7 @@ from torch_geometric.utils import scatter, softmax
 import rowfold as rf
 from helpers import compiled, randn, with_gradients
 from rowfold._native.torch_compat import HAS_OPERATORS
-from rowfold._patch.changes import calls
+from rowfold._patch.counts import calls
 
 EDGES = torch.tensor([[0, 1, 2, 3, 3], [1, 2, 3, 0, 1]])
 

@@ -8,7 +8,7 @@ from torch_geometric.loader import NeighborLoader
 import rowfold as rf
 from helpers import randn, with_gradients
 from rowfold import scatter as ours
-from rowfold._patch.changes import calls
+from rowfold._patch.counts import calls
 
 
 def edges(sources, targets, count):

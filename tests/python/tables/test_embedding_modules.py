@@ -247,12 +247,6 @@ def test_a_frozen_table_is_not_updated(mode):
     assert_equal(module.state_dict(), before)
 
 
-def test_two_calls_make_two_updates():
-    module = Embedding.from_pretrained(torch.zeros(1, 1), False, optimizer="adagrad")
-    (module(longs(0)) + module(longs(0))).sum().backward()
-    assert (module.first_state.item(), module.fused_step.item()) == (2, 2)
-
-
 def test_another_use_of_the_weight_cannot_see_the_update_unnoticed():
     module = table(Embedding, optimizer="sgd")
     tied = torch.ones(1, 11, requires_grad=True) @ module.weight

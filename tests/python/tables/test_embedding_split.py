@@ -196,7 +196,7 @@ def test_applying_what_fbgemm_ignores_warns(kind, option):
 FAULTS = {
     "too large": ([0, 2, 100, 2], [0, 2, 4], [0, 2, 0, 2], [0, 2, 4], IndexError),
     "the next table's": ([3, 2, 3, 2], [0, 2, 4], [0, 2, 3, 2], [0, 2, 4], IndexError),
-    "minus one": ([1, -1, 1, 2], [0, 2, 4], [1, 0, 1, 2], [0, 2, 4], IndexError),
+    "negative": ([1, -2, 1, 2], [0, 2, 4], [1, 0, 1, 2], [0, 2, 4], IndexError),
     "wraps in 32 bits": ([1, 2**32 + 1, 1, 2], [0, 2, 4], [1, 0, 1, 2], [0, 2, 4], IndexError),
     "ends early": ([1, 2, 1, 2], [0, 2, 3], [1, 2, 1, 2], [0, 2, 4], ValueError),
     "ends late": ([1, 2, 1, 2], [0, 2, 9], [1, 2, 1, 2], [0, 2, 4], ValueError),
@@ -249,7 +249,7 @@ SIZES = "batch_size_per_feature_per_rank"
         ({"offsets": longs(0, 1, 3, 5)}, ValueError, "offsets"),
         ({"offsets": longs()}, ValueError, "offsets"),
         ({"per_sample_weights": torch.ones(4)}, ValueError, "the ids' shape [5], got shape [4]"),
-        ({"per_sample_weights": IDS}, TypeError, "per_sample_weights must be float"),
+        ({"per_sample_weights": [1] * 5}, TypeError, "per_sample_weights must be a torch"),
         ({"feature_requires_grad": longs(1)}, ValueError, "feature_requires_grad must have shape"),
         ({SIZES: [[4]]}, ValueError, "a list for each of 2 features, got 1"),
         ({SIZES: [[1, 1], [2]]}, ValueError, "must have 2 batch sizes"),

@@ -3,20 +3,9 @@
 import contextlib
 import functools
 import sys
-from collections import Counter
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
-
-import torch
-
-# How often each supplied function has run in this process, outside compiled code.
-calls: Counter[str] = Counter()
-
-
-def count(name: str) -> None:
-    if not torch.compiler.is_compiling():
-        calls[name] += 1
 
 
 class Changes(contextlib.ExitStack):

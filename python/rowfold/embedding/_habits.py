@@ -1,0 +1,92 @@
+"""Refuses the habits of a training loop under which a fused optimizer would train another model.
+
+A table cannot see a loss being scaled, or itself being passed over by clipping. So torch's
+functions for those are watched, from when the first such table is trained.
+"""
+
+import functools
+import inspect
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_leaves
+
+from rowfold._system.changes import Changes
+
+_tables: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_scaled_passes: deque[int] = deque(maxlen=64)
+
+
+def refusal(habit: str, alternative: str = "") -> RuntimeError:
+    return RuntimeError(
+        f"a table with a fused optimizer is updated by each backward pass, so {habit}. Leave out "
+        f"optimizer=, and give the table to your own optimizer{alternative}"
+    )
+
+
+def check_forward(table: Any) -> None:
+    _watch_torch()
+    _tables[id(table)] = table
+    wrapper: Any = DistributedDataParallel._active_ddp_module
+    is_replicated = wrapper is not None and wrapper.process_group.size() > 1
+    if is_replicated and any(table.weight is each for each in wrapper._module_parameters):
+        raise refusal(
+            "its replicas under DistributedDataParallel would drift apart",
+            ", or shard it with TorchRec",
+        )
+
+
+def check_pass(number: int) -> None:
+    if number in _scaled_passes:
+        raise refusal("a GradScaler cannot unscale its gradient", ", or use bfloat16 autocast")
+
+
+def check_other_uses(weight: Tensor, group: dict[str, Any]) -> None:
+    """Only plain SGD makes the same step from a gradient's two parts as from their sum."""
+    if weight.grad is None or (group["kind"] == "sgd" and not group["weight_decay"]):
+        return
+    if (weight.grad._values() if weight.grad.is_sparse else weight.grad).any():
+        raise refusal("it would miss the gradient from the other use of its weight")
+
+
+@functools.cache
+def _watch_torch() -> None:
+    changes = Changes()
+    changes.set(torch.amp.GradScaler, "scale", _noting_passes(torch.amp.GradScaler.scale))
+    for clip in (torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_value_):
+        changes.redirect(inspect.unwrap(clip), _clip)
+
+
+def _noting_passes(scale: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(scale)
+    def noting(self: Any, outputs: Any) -> Any:
+        scaled = scale(self, outputs)
+        is_watched = self.is_enabled() and not torch.compiler.is_compiling()
+        for loss in tree_leaves(scaled) if is_watched else ():
+            if isinstance(loss, Tensor) and loss.requires_grad:
+                loss.register_hook(_note_pass)
+        return scaled
+
+    return noting
+
+
+def _note_pass(_: Tensor) -> None:
+    _scaled_passes.append(torch._C._current_graph_task_id())
+
+
+def _clip(stock: Callable[..., Any], parameters: Any, *rest: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return stock(parameters, *rest)
+    listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    ids = set(map(id, listed))
+    for table in list(_tables.values()):
+        is_unclipped = table.optimizer.param_groups[0]["max_gradient"] is None
+        if id(table.weight) in ids and table.weight.requires_grad and is_unclipped:
+            raise refusal("its gradient cannot be clipped afterwards", ", or set max_gradient")
+    # Torch warns of a generator that is used up.
+    return stock((each for each in listed) if isinstance(parameters, Generator) else listed, *rest)

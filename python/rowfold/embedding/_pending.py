@@ -1,0 +1,79 @@
+"""The gradients that one backward pass brings to a table. They make one update, at its end."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rowfold._native.table_calls import Batch
+from rowfold.embedding import _habits
+
+
+class Bags(NamedTuple):
+    """What a lookup read."""
+
+    batch: Batch
+    ids: Tensor
+    offsets: Tensor | None  # With the last. None if each id is a bag.
+    is_mean: bool
+
+
+class Gradient(NamedTuple):
+    bags: Bags
+    weights: Tensor  # Flat and detached.
+    max_gradient: float | None
+    grad: Tensor  # Of the output. While it is held here, autograd writes nothing into it.
+    sample_weights: Tensor | None
+
+
+class Pending:
+    """Only the pass holds it, so a pass that fails leaves nothing behind."""
+
+    def __init__(self, key: tuple[int, int], update: Callable[[list[Gradient]], None]) -> None:
+        self.key, self.update = key, update
+        self.number = torch._C._current_graph_task_id()
+        self.gradients: list[Gradient] = []
+
+    def add(self, gradient: Gradient) -> None:
+        _habits.check_pass(self.number)
+        self.gradients.append(gradient)
+
+    def __call__(self) -> None:
+        _open.pop(self.key, None)
+        if self.gradients:
+            with torch.no_grad():
+                self.update(self.gradients)
+
+
+_open: weakref.WeakValueDictionary[tuple[int, int], Pending] = weakref.WeakValueDictionary()
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def pending_for(table: object, update: Callable[[list[Gradient]], None]) -> Pending:
+    """That of the outermost pass in which this is called, since a checkpoint may nest others."""
+    key = id(table), threading.get_ident()
+    if (pending := _open.get(key)) is None:
+        pending = _open[key] = Pending(key, update)
+        torch.autograd.Variable._execution_engine.queue_callback(pending)
+    return pending
+
+
+def as_one_sum(gradients: list[Gradient], dtype: torch.dtype) -> tuple[Tensor, ...]:
+    """The ids, offsets, flat gradient and sample weights of one lookup that sums its bags."""
+    parts = []
+    for (_, ids, offsets, is_mean), _, bound, grad, scales in gradients:
+        lengths = torch.ones_like(ids) if offsets is None else offsets.diff()
+        scales = torch.ones_like(ids, dtype=dtype) if scales is None else scales
+        if is_mean:
+            scales = scales / lengths.repeat_interleave(lengths, output_size=len(ids))
+        grad = grad.to(dtype).flatten()
+        grad = grad if bound is None else grad.clamp(-bound, bound)
+        parts.append((ids.long(), lengths.long(), grad, scales))
+    ids, lengths, grad, scales = map(torch.cat, zip(*parts, strict=True))
+    return ids, torch.nn.functional.pad(lengths.cumsum(0), (1, 0)), grad, scales
