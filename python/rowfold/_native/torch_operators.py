@@ -100,9 +100,9 @@ def needs_grad(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-def untraced(run: Callable[..., Any]) -> Any:
-    """For an operator at which a graph may break. The compiler would then trace its kernel."""
-    return torch._disable_dynamo(run)  # type: ignore[attr-defined]
+def untraced(run: Callable[..., Any]) -> Callable[..., Any]:
+    """For what may be called after a graph break, where the compiler would go on to trace it."""
+    return torch._disable_dynamo(run)  # type: ignore[attr-defined,no-any-return]
 
 
 def fake_key(*_: object) -> Tensor:

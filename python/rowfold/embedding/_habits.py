@@ -6,19 +6,21 @@ functions for those are watched, from when the first such table is trained.
 
 import functools
 import inspect
-import weakref
+import math
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo import compiled_autograd
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
 
+from rowfold._native.torch_operators import untraced
 from rowfold._system.changes import Changes
 
-_tables: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_UNCLIPPED = "_rowfold_unclipped"  # On a table's weight, where a compiler can see it too.
 _scaled_passes: deque[int] = deque(maxlen=64)
 
 
@@ -31,7 +33,7 @@ def refusal(habit: str, alternative: str = "") -> RuntimeError:
 
 def check_forward(table: Any) -> None:
     _watch_torch()
-    _tables[id(table)] = table
+    setattr(table.weight, _UNCLIPPED, table.optimizer.param_groups[0]["max_gradient"] is None)
     wrapper: Any = DistributedDataParallel._active_ddp_module
     is_replicated = wrapper is not None and wrapper.process_group.size() > 1
     if is_replicated and any(table.weight is each for each in wrapper._module_parameters):
@@ -39,6 +41,11 @@ def check_forward(table: Any) -> None:
             "its replicas under DistributedDataParallel would drift apart",
             ", or shard it with TorchRec",
         )
+
+
+def check_engine() -> None:
+    if vars(compiled_autograd).get("in_compiled_autograd_region"):
+        raise refusal("it cannot be a part of compiled autograd, which does not say when that ends")
 
 
 def check_pass(number: int) -> None:
@@ -66,27 +73,30 @@ def _noting_passes(scale: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(scale)
     def noting(self: Any, outputs: Any) -> Any:
         scaled = scale(self, outputs)
-        is_watched = self.is_enabled() and not torch.compiler.is_compiling()
-        for loss in tree_leaves(scaled) if is_watched else ():
-            if isinstance(loss, Tensor) and loss.requires_grad:
-                loss.register_hook(_note_pass)
-        return scaled
+        return _watched(scaled) if self.is_enabled() else scaled
 
     return noting
 
 
+@untraced
+def _watched(scaled: Any) -> Any:
+    if isinstance(scaled, map):
+        return map(_watched, scaled)
+    for loss in tree_leaves(scaled):
+        if isinstance(loss, Tensor) and loss.requires_grad:
+            loss.register_hook(_note_pass)
+    return scaled
+
+
+@untraced
 def _note_pass(_: Tensor) -> None:
     _scaled_passes.append(torch._C._current_graph_task_id())
 
 
-def _clip(stock: Callable[..., Any], parameters: Any, *rest: Any) -> Any:
-    if torch.compiler.is_compiling():
-        return stock(parameters, *rest)
+def _clip(stock: Callable[..., Any], parameters: Any, bound: float, *rest: Any) -> Any:
     listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-    ids = set(map(id, listed))
-    for table in list(_tables.values()):
-        is_unclipped = table.optimizer.param_groups[0]["max_gradient"] is None
-        if id(table.weight) in ids and table.weight.requires_grad and is_unclipped:
-            raise refusal("its gradient cannot be clipped afterwards", ", or set max_gradient")
+    has_table = any(getattr(each, _UNCLIPPED, False) and each.requires_grad for each in listed)
+    if has_table and bound != math.inf:
+        raise refusal("its gradient cannot be clipped afterwards", ", or set max_gradient")
     # Torch warns of a generator that is used up.
-    return stock((each for each in listed) if isinstance(parameters, Generator) else listed, *rest)
+    return stock(listed or parameters, bound, *rest)

@@ -12,6 +12,7 @@ from rowfold._native.table_calls import (
     Batch,
 )
 from rowfold._native.torch_arrays import TORCH
+from rowfold._native.torch_operators import untraced
 from rowfold._torch.library import accumulator_dtype
 
 
@@ -47,6 +48,7 @@ class _Function(torch.autograd.Function):
         return out.to(call.dtype)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor | None]:
         if torch.is_grad_enabled():
             raise RuntimeError(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rowfold._native.table_calls import Batch
+from rowfold._native.torch_operators import untraced
 from rowfold.embedding import _habits
 
 
@@ -36,13 +37,20 @@ class Pending:
         self.key, self.update = key, update
         self.number = torch._C._current_graph_task_id()
         self.gradients: list[Gradient] = []
+        self.versions: list[int] = []
 
     def add(self, gradient: Gradient) -> None:
         _habits.check_pass(self.number)
+        if gradient.sample_weights is not None:  # An optimizer may step them during the pass.
+            gradient = gradient._replace(sample_weights=gradient.sample_weights.clone())
         self.gradients.append(gradient)
+        self.versions.append(gradient.grad._version)
 
+    @untraced
     def __call__(self) -> None:
         _open.pop(self.key, None)
+        if self.versions != [each.grad._version for each in self.gradients]:
+            raise _habits.refusal("a hook may not change its output's gradient in place")
         if self.gradients:
             with torch.no_grad():
                 self.update(self.gradients)

@@ -134,6 +134,7 @@ class SingleTable(FusedTables):
             bags = bags._replace(ids=bags.ids.clone(), offsets=offsets)
 
         def defer(node: Any, grad: Tensor, scales: Tensor | None) -> None:
+            _habits.check_engine()
             if _will_accumulate(node):
                 pending_for(self, self._update_once).add(Gradient(bags, flat, bound, grad, scales))
 

@@ -46,6 +46,7 @@ class FusedOptimizer(torch.optim.Optimizer):
     """
 
     _stalled_lr: float | None = None  # What a module's checkpoint has left, if that is next to 0.
+    _has_waited = False
 
     def __init__(
         self,
@@ -88,6 +89,9 @@ class FusedOptimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             return None if closure is None else closure()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_stalled_lr": self._stalled_lr}
+
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self.param_groups:
             raise ValueError("a fused optimizer updates only its own module's tables")
@@ -125,13 +129,15 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def _native_options(self) -> UpdateOptions:
         group, options = self.param_groups[0], UpdateOptions()
-        if self._stalled_lr is not None and group["lr"] == self._stalled_lr:
+        is_stalled = self._stalled_lr is not None and group["lr"] == self._stalled_lr
+        # A scheduler may be about to raise it, and so gets one step.
+        if is_stalled and (self._has_waited or "initial_lr" not in group):
             raise RuntimeError(
                 f"the checkpoint has set the fused optimizer's learning rate to {group['lr']}, so "
                 "the table would not train. To fine-tune, call the optimizer's "
                 "set_hyper_parameters({'lr': ...}). To resume, load the optimizer's state_dict too"
             )
-        self._stalled_lr = None
+        self._stalled_lr, self._has_waited = self._stalled_lr if is_stalled else None, is_stalled
         options.optimizer = OPTIMIZERS[self.kind]
         values = self.hyper_parameters().values()
         options.learning_rate, options.eps, options.beta1, options.beta2, decay = values

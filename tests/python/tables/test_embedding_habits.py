@@ -89,6 +89,10 @@ def test_loss_scaling_is_refused_before_any_change():
     table, scaler = fused(), torch.amp.GradScaler("cpu")
     with raises(RuntimeError, ROUTE):
         scaler.scale(table(IDS).sum()).backward()
+    with raises(RuntimeError, ROUTE):
+        next(scaler.scale(table(IDS).sum() for _ in "a")).backward()
+    with raises(RuntimeError, ROUTE):
+        torch.compile(lambda: scaler.scale(table(IDS).sum()).backward(), backend="eager")()
     assert torch.equal(table.weight, START)
     scaler.scale(randn(3).requires_grad_().sum()).backward()
     torch.amp.GradScaler("cpu", enabled=False).scale(table(IDS).sum()).backward()
@@ -103,9 +107,47 @@ def test_clipping_is_refused_unless_the_table_clips_itself(clip):
         if table.optimizer.defaults["max_gradient"] is None:
             with raises(RuntimeError, ROUTE):
                 clip(model.parameters(), 0.01)
+            with raises(RuntimeError, ROUTE):
+                torch.compile(lambda each: clip(each, 0.01), backend="eager")([table.weight])
+            clip(model.parameters(), torch.inf)
             model = model[1:]
         clip(model.parameters(), 0.01)
         assert 0 < model[-1].bias.grad <= 0.01
+
+
+def test_what_changes_later_in_the_pass_is_not_used():
+    table, other, scales = (
+        fused(optimizer="sgd", mode="sum"),
+        fused(optimizer="sgd", mode="sum"),
+        START[:2, :3],
+    )
+    stepped = scales.clone().requires_grad_()
+
+    def step(x):
+        x.detach().zero_()
+
+    stepped.register_post_accumulate_grad_hook(step)
+    table(IDS, None, stepped).sum().backward()
+    other(IDS, None, scales).sum().backward()
+    assert torch.equal(table.weight, other.weight)
+    assert not stepped.any()
+
+
+def test_a_compiled_step_that_holds_the_backward_pass():
+    def step(table):
+        (table(IDS) * table(IDS % 2)).sum().backward()
+
+    table, other = fused(), fused()
+    for _ in range(2):
+        torch.compile(step, backend="aot_eager")(table)
+        step(other)
+    torch.testing.assert_close(table.weight, other.weight)
+
+
+def test_compiled_autograd_is_refused():
+    table = fused()
+    with raises(RuntimeError, ROUTE), torch._dynamo.compiled_autograd._enable(lambda graph: graph):
+        table(IDS).sum().backward()
 
 
 def test_tied_weights():
@@ -150,7 +192,7 @@ def test_a_checkpoint_cannot_silently_stop_training():
     for table in (tuned, resumed):
         table.load_state_dict(decayed.state_dict())
     with raises(RuntimeError, "would not train"):
-        tuned(IDS).sum().backward()
+        copy.deepcopy(tuned)(IDS).sum().backward()
     tuned.optimizer.set_hyper_parameters({"lr": 0.1})
     resumed.optimizer.load_state_dict(decayed.optimizer.state_dict())
     for table in (tuned, resumed):
