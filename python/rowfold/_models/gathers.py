@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._compile import _disable_dynamo
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch._functorch import pyfunctorch
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -266,7 +266,7 @@ def _as_when_deferred(x: Deferred) -> Iterator[None]:
         if scope.saved_tensor_hooks() != (hooks := x.owner.setting[0]):
             hooks = hooks or (Tensor.detach, lambda saved: saved)
             stack.enter_context(torch.autograd.graph.saved_tensors_hooks(*hooks))
-        stack.enter_context(temporarily_clear_interpreter_stack())
+        stack.enter_context(pyfunctorch.temporarily_clear_interpreter_stack())
         stack.enter_context(_disable_current_modes())
         stack.enter_context(torch.inference_mode(is_inference))
         stack.enter_context(torch.set_grad_enabled(has_grad))

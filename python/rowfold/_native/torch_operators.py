@@ -102,7 +102,7 @@ def needs_grad(*tensors: Tensor | None) -> bool:
 
 def untraced(run: Callable[..., Any]) -> Callable[..., Any]:
     """For what may be called after a graph break, where the compiler would go on to trace it."""
-    return torch._disable_dynamo(run)  # type: ignore[attr-defined,no-any-return]
+    return torch._disable_dynamo(run)  # type: ignore[attr-defined]
 
 
 def fake_key(*_: object) -> Tensor:

@@ -19,8 +19,8 @@ from rowfold.ops.attention import edge_softmax
 
 # An index is new in every step. On a CPU, torch sums fewer elements, or narrower rows, in less time
 # than planning and the kernel take.
-_LEAST_ELEMENTS = 1 << 17
-_LEAST_WIDTH = 4
+_LEAST_ELEMENTS = 1 << 22
+_LEAST_WIDTH = 16
 
 
 def broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:

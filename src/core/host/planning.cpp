@@ -111,7 +111,7 @@ bool copy_grouped(Strided<Index> cols, Strided<Index> rows, Plan& plan, const Co
   const int64_t last = rows[view.num_edges - 1];
   if (last >= view.num_rows) return false;
   std::atomic<bool> has_bad_id{false};
-  const int threads = threads_for(view.num_edges * 24, context.threads);
+  const int threads = threads_for_items(view.num_edges, context);
   parallel_for(view.num_edges, threads, [&](int64_t begin, int64_t end, int) {
     bool bad = false;
     int64_t row = begin > 0 ? rows[begin - 1] : -1;

@@ -264,6 +264,7 @@ def test_nothing_as_large_as_the_messages_is_saved(row):
 @pytest.fixture
 def every_pool_is_planned(monkeypatch):
     monkeypatch.setattr("rowfold.scatter._groups._LEAST_ELEMENTS", 0)
+    monkeypatch.setattr("rowfold.scatter._groups._LEAST_WIDTH", 0)
 
 
 @pytest.mark.parametrize("name", ["global_add_pool", "global_mean_pool", "global_max_pool"])

@@ -55,7 +55,7 @@ def test_scatter_and_softmax(reduce):
             else scatter(x, index, 1, 101, reduce)
         )
 
-    x = randn(2, 2000, 40, dtype=torch.float64)
+    x = randn(2, 2000, 1050, dtype=torch.float64)
     expected, before = with_gradients(function, x), calls.total()
     rf.patch()
     try:

@@ -41,6 +41,7 @@ SHAPES = {
 @pytest.fixture(params=[0, 2**40], ids=["kernel", "torch"])
 def sums(request, monkeypatch):
     monkeypatch.setattr(_groups, "_LEAST_ELEMENTS", request.param)
+    monkeypatch.setattr(_groups, "_LEAST_WIDTH", 0)
 
 
 def looped(name, src, index, dim):
@@ -79,7 +80,7 @@ def test_second_derivatives_and_compiling(name):
 
 @pytest.mark.parametrize("name", ["sum", "mean", "min", "max", "softmax"])
 def test_rows_run_on_a_kernel(name):
-    out = FUNCTIONS[name][0](randn(4096, 64).requires_grad_(), ids(4096), 0)
+    out = FUNCTIONS[name][0](randn(4096, 1024).requires_grad_(), ids(4096), 0)
     step = out.grad_fn
     while "rowfold" not in step.name():
         assert step.name().startswith(("Clone", "View", "Reshape"))

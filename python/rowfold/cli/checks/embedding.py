@@ -93,7 +93,7 @@ def _many_tables(
 ) -> dict[str, Tensor]:
     offsets, ids = inputs.csr_of(graph)
     if options.get("bounds_check_mode") == BoundsCheckMode.IGNORE:
-        ids[::100], ids[1::100] = -1, inputs.NODES
+        ids[::100], ids[1::100] = -2, inputs.NODES
     on_gpu = EmbeddingLocation.DEVICE, ComputeDevice.CUDA
     place = on_gpu if first.is_cuda else (EmbeddingLocation.HOST, ComputeDevice.CPU)
     module = SplitTableBatchedEmbeddingBagsCodegen(
