@@ -14,9 +14,8 @@ inline constexpr A kSlack = 0.99999;
 /// The squared distances from each of N queries to a tile's points.
 template <int N, class A>
 ROWFOLD_INLINE void measure(const A* tile, const A* const* queries, int64_t dims,
-                            Vec<A> (*sums)[kTileParts<A>]) {
-  unrolled<N * kTileParts<A>>(
-      [&](auto i) { sums[i / kTileParts<A>][i % kTileParts<A>] = Vec<A>{}; });
+                            Vec<A> (*out)[kTileParts<A>]) {
+  Vec<A> sums[N][kTileParts<A>] = {};  // Unlike `out`, these stay in registers.
   for (int64_t dim = 0; dim < dims; ++dim, tile += kTilePoints) {
     unrolled<N>([&](auto q) {
       const Vec<A> coordinate = splat(queries[q][dim]);
@@ -26,6 +25,7 @@ ROWFOLD_INLINE void measure(const A* tile, const A* const* queries, int64_t dims
       });
     });
   }
+  unrolled<N>([&](auto q) { unrolled<kTileParts<A>>([&](auto v) { out[q][v] = sums[q][v]; }); });
 }
 
 /// The points that one query has found so far, and the bound that the next has to beat.
