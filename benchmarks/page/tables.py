@@ -227,7 +227,8 @@ def _with_sources(table: Callable[[Reports], str], sections: str, reports: Repor
         if (hardware := _hardware(report["machine"])) != _usual(reports):
             notes.append(f"`{name}` was measured on {hardware}.")
         notes += (
-            f"Left out: {row['family']} on {row.get('graph') or row['case']}: {row['skipped']}."
+            f"Left out: {row['family']} on {row.get('graph') or row['case']}: "
+            f"{row['skipped'].rstrip('.')}."
             for row in report["results"]
             if "skipped" in row
         )

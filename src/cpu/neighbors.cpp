@@ -220,26 +220,31 @@ template <class A, class Kept, int kDims>
   nearest.finish();
 }
 
-/// Several queries share each tile that is read.
+/// Several queries share each load, and a group of them shares a tile while it is in the cache.
 template <class A, class Kept>
 [[gnu::noinline, gnu::flatten]] void search_all(const SearchTask& task) {
   constexpr int kTogether = SearchTask::kMostTogether / kTileParts<A>;
+  constexpr bool kHasOwnRoom = std::is_same_v<Kept, FewNearest>;
+  constexpr int kGroup = kHasOwnRoom ? 32 : kTogether;
   const Tiles& tiles = task.tiles;
-  for (int64_t first = task.first; first < task.last; first += kTogether) {
-    const int64_t count = min<int64_t>(kTogether, task.last - first);
-    const A* queries[kTogether];
-    Kept nearest[kTogether];
-    for (int64_t i = 0; i < kTogether; ++i) {
+  for (int64_t first = task.first; first < task.last; first += kGroup) {
+    const int64_t count = min<int64_t>(kGroup, task.last - first);
+    const A* queries[kGroup];
+    Kept nearest[kGroup];
+    for (int64_t i = 0; i < kGroup; ++i) {
       queries[i] = static_cast<const A*>(task.queries) + (first + min(i, count - 1)) * tiles.dims;
-      nearest[i] = {task, first + i, task.workspace + i * task.room};
+      if (i < count)
+        nearest[i] = {task, first + i, task.workspace + (kHasOwnRoom ? 0 : i * task.room)};
     }
     for (int64_t t = tiles.first_tile[task.cloud]; t < tiles.first_tile[task.cloud + 1]; ++t) {
-      Vec<A> sums[kTogether][kTileParts<A>];
       const A* tile = static_cast<const A*>(tiles.values) + t * tiles.dims * kTilePoints;
-      measure<kTogether>(tile, queries, tiles.dims, sums);
-      unrolled<kTogether>([&](auto i) {
-        if (i < count) offer<A>(nearest[i], sums[i], tiles.ids + t * kTilePoints);
-      });
+      for (int64_t q = 0; q < count; q += kTogether) {
+        Vec<A> sums[kTogether][kTileParts<A>];
+        measure<kTogether>(tile, queries + q, tiles.dims, sums);
+        unrolled<kTogether>([&](auto i) {
+          if (q + i < count) offer<A>(nearest[q + i], sums[i], tiles.ids + t * kTilePoints);
+        });
+      }
     }
     for (int64_t i = 0; i < count; ++i) nearest[i].finish();
   }
