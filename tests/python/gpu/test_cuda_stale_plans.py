@@ -51,13 +51,14 @@ def test_edges_that_trade_places_are_noticed(gpu, edges, x, make):
     assert_noticed(lambda: layer(x, edges), lambda: layer(x, edges.clone()))
 
 
-def test_edge_types_and_batches_are_watched_too(gpu, edges, x):
+def test_edge_types_and_batches_are_watched_too(gpu, edges, x, monkeypatch):
     layer, types = RGCNConv(4, 3, 2).to(gpu.device), edges[0] % 2
     layer(x, edges, types)
     types.data.copy_(1 - types)
     assert_noticed(lambda: layer(x, edges, types), lambda: layer(x, edges, types.clone()))
 
-    wide, batch = x.repeat(1, 4096), gpu.put(torch.arange(NODES) % 3)
+    monkeypatch.setattr("rowfold.scatter._groups._LEAST_ELEMENTS", 0)  # For the emulator's tensors.
+    wide, batch = x.repeat(1, 4), gpu.put(torch.arange(NODES) % 3)
     global_add_pool(wide, batch, 3)
     batch.data[0] = 2
     assert_noticed(
