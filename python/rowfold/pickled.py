@@ -1,6 +1,10 @@
 """What a pickled model may name besides its layers. These are not meant to be called."""
 
-from rowfold._models.classes import new_model, resume_model
+from rowfold._system.extras import require
+
+require("torch", "Loading an accelerated model", only=("torch",))
+
+from rowfold._models.classes import new_model, resume_model  # noqa: E402
 from rowfold._system.public import publish
 
 __all__ = ["new_model", "resume_model"]

@@ -116,7 +116,7 @@ def test_reordering(edges, method):
     assert order is None or sorted(order) == list(range(NODES))
 
 
-NEEDS_TORCH = ("dgl", "distributed", "embedding", "nn", "transforms")
+NEEDS_TORCH = ("pickled", "scatter", "dgl", "distributed", "embedding", "nn", "transforms")
 NEEDS_FRAMEWORK = ("mindspore", "torchrec")
 MODULES = [m.name for m in pkgutil.iter_modules(rf.__path__) if m.name.isidentifier()]
 
