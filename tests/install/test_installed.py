@@ -116,7 +116,7 @@ def test_reordering(edges, method):
     assert order is None or sorted(order) == list(range(NODES))
 
 
-NEEDS_TORCH = ("pickled", "scatter", "dgl", "distributed", "embedding", "nn", "transforms")
+NEEDS_TORCH = ("dgl", "distributed", "embedding", "nn", "pickled", "scatter", "transforms")
 NEEDS_FRAMEWORK = ("mindspore", "torchrec")
 MODULES = [m.name for m in pkgutil.iter_modules(rf.__path__) if m.name.isidentifier()]
 
@@ -199,12 +199,24 @@ def test_commands(command, edges, tmp_path, monkeypatch, capsys):
         assert json.loads(out)
 
 
+def test_running_a_script(tmp_path):
+    (script := tmp_path / "script.py").write_text("import torch_scatter; print('ran')")
+    command = [sys.executable, "-m", "rowfold", "run", script]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if "torch" in EXTRAS:
+        assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+    else:
+        assert (done.returncode, "'rowfold[torch]'" in done.stderr) == (1, True)
+
+
 @pytest.mark.skipif("cli" not in EXTRAS, reason="the extra is not installed")
 def test_every_command_is_tried_and_has_help(capsys):
     from rowfold.cli import app, main
 
-    names = {command.callback.__name__ for command in app.app.registered_commands}
-    assert names == {command.split()[0] for command in COMMANDS}
-    for name in names:
+    names = {each.name or each.callback.__name__ for each in app.app.registered_commands}
+    assert names == {"run", *(command.split()[0] for command in COMMANDS)}
+    assert main(["run", "--help"]) == 0
+    assert "SCRIPT" in capsys.readouterr().out
+    for name in names - {"run"}:  # That one prints what its script does, and no JSON.
         assert main([name, "--help"]) == 0
         assert "--json" in capsys.readouterr().out
