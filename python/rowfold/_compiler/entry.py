@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._compile import _disable_dynamo
 
 from rowfold._compiler.passing import Edges, Passing
 from rowfold._compiler.recording import Recording, RestartError
+from rowfold._native.torch_operators import untraced
 from rowfold._torch import scope
 
 
@@ -38,6 +38,6 @@ def run(
     return out, recording
 
 
-@_disable_dynamo
+@untraced
 def _undisturbed(steps: Callable[[Passing], Any], passing: Passing) -> Any:
     return steps(passing)

@@ -17,6 +17,7 @@ from rowfold._compiler.ir import EDGE, SOURCE, TABLE, TARGET, Level, Value
 from rowfold._compiler.lowering import Argument
 from rowfold._compiler.recording import Record, Recording
 from rowfold._compiler.shaped import LACKING, MIXES, Shaped, UnsupportedError, same
+from rowfold._native.torch_arrays import PLAIN
 
 _INTEGERS = (torch.int32, torch.int64)
 # These keep an index what it is: one number for each edge, perhaps repeated.
@@ -33,7 +34,7 @@ def record_of(x: Any) -> Record | None:
 
 
 def is_plain(x: Tensor, recording: Recording) -> bool:
-    is_ordinary = type(x) in (Tensor, torch.nn.Parameter) or recording.call.is_traced
+    is_ordinary = type(x) in PLAIN or recording.call.is_traced
     is_here = x.device == recording.call.device or x.dim() == 0
     is_dense = x.layout is torch.strided and not x.is_complex()
     return (

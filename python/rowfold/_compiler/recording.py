@@ -20,6 +20,7 @@ from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 from rowfold._compiler.lowering import Argument
 from rowfold._compiler.shaped import Shaped, same
+from rowfold._native.torch_arrays import PLAIN
 from rowfold._native.torch_compat import CAN_SWAP_TENSORS
 from rowfold._torch.classes import turn_into
 
@@ -145,7 +146,7 @@ class Recording:
         reals, owned = [], set()
         for x in tensors:
             real, record = self.real(x.record), x.record
-            is_plain = type(real) in (Tensor, torch.nn.Parameter)
+            is_plain = type(real) in PLAIN
             if self.call.is_traced or not (is_plain and CAN_SWAP_TENSORS):
                 record.real = real  # It stays lazy in name, and passes each call on.
                 continue

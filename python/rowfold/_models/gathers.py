@@ -13,7 +13,6 @@ from typing import Any, cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch._functorch import pyfunctorch
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -24,6 +23,7 @@ from rowfold._compiler.lazy import QUERIES
 from rowfold._compiler.passing import Edges
 from rowfold._native.torch_arrays import TORCH, without_autocast
 from rowfold._native.torch_compat import SCOPE_KEYS, is_autocast_enabled, key_bits
+from rowfold._native.torch_operators import untraced
 from rowfold._torch import scope
 from rowfold._torch.classes import forbid_access, turn_into
 from rowfold.graph import Graph
@@ -276,7 +276,7 @@ def _as_when_deferred(x: Deferred) -> Iterator[None]:
         yield
 
 
-@_disable_dynamo
+@untraced
 def _real(x: Deferred) -> Tensor:
     step = x.step
     # All at once and in order, so that each is computed from those before it, as they are now.

@@ -42,7 +42,7 @@ def search(
 def farthest(
     x: NDArray[Any], batch: Ids | None, ratios: Sequence[float], seed: Ids | None, threads: object
 ) -> Ids:
-    """There is one ratio, or one for each cloud. With no `seed`, starts from its first point."""
+    """There is one ratio, or one for each cloud. With no `seed`, each starts at its first row."""
     (points,), (starts,) = _coordinates(False, x=x), _starts(batch=(batch, len(x)))
     sizes, ratio = np.diff(starts), np.asarray(ratios)
     if len(ratio) != 1:

@@ -1,13 +1,16 @@
 """How a native call becomes an operator that torch's tracers and compiler can see."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from rowfold._native.torch_compat import HAS_OPERATORS, SCOPE_KEYS, key_bits
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _LIBRARY = torch.library.Library("rowfold", "DEF")
 _PLAIN_TYPES = frozenset(
@@ -100,9 +103,9 @@ def needs_grad(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-def untraced(run: Callable[..., Any]) -> Callable[..., Any]:
+def untraced(run: _Function) -> _Function:
     """For what may be called after a graph break, where the compiler would go on to trace it."""
-    return torch._disable_dynamo(run)  # type: ignore[attr-defined]
+    return cast(_Function, _disable_dynamo(run))
 
 
 def fake_key(*_: object) -> Tensor:

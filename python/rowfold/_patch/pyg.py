@@ -24,7 +24,6 @@ from rowfold.scatter._groups import Groups, is_for_kernel
 
 Function = Callable[..., Any]
 
-_SEARCHES = ("knn", "knn_graph", "radius", "radius_graph", "fps", "nearest")
 # A release of PyG has only some of these.
 _FLAGS = (
     *("WITH_PYG_LIB", "WITH_EDGE_TIME_NEIGHBOR_SAMPLE", "WITH_WEIGHTED_NEIGHBOR_SAMPLE"),
@@ -38,7 +37,7 @@ _REDUCTIONS = {"sum": "sum", "add": "sum", "mean": "mean"} | {
 def install(changes: Changes) -> None:
     flags = vars(torch_geometric.typing)
     can_search = flags.get("WITH_KNN") or flags.get("WITH_TORCH_CLUSTER")
-    for name in _SEARCHES:
+    for name in cluster.AS_IN_PYG:
         search = functools.partial(_search, name, bool(can_search))
         changes.redirect(getattr(torch_geometric.nn, name), search)
     for function in (_scatter, _softmax, _negative_sampling):
@@ -113,9 +112,9 @@ def _scatter(
     stock: Function,
     src: Tensor,
     index: Tensor,
-    dim: int = 0,
-    dim_size: int | None = None,
-    reduce: str = "sum",
+    dim: int,
+    dim_size: int | None,
+    reduce: str,
 ) -> Any:
     as_stock = functools.partial(stock, src, index, dim, dim_size, reduce)
     return _by_kernel(as_stock, src, index, dim, dim_size, _REDUCTIONS.get(reduce))
@@ -124,10 +123,10 @@ def _scatter(
 def _softmax(
     stock: Function,
     src: Tensor,
-    index: Tensor | None = None,
-    ptr: Tensor | None = None,
-    num_nodes: int | None = None,
-    dim: int = 0,
+    index: Tensor | None,
+    ptr: Tensor | None,
+    num_nodes: int | None,
+    dim: int,
 ) -> Any:
     as_stock = functools.partial(stock, src, index, ptr, num_nodes, dim)
     return _by_kernel(as_stock, src, index, dim, num_nodes, "softmax" if ptr is None else None)
@@ -137,10 +136,10 @@ def _softmax(
 def _negative_sampling(
     stock: Function,
     edge_index: Tensor,
-    num_nodes: Any = None,
-    num_neg_samples: float | None = None,
-    method: str = "sparse",
-    force_undirected: bool = False,
+    num_nodes: Any,
+    num_neg_samples: float | None,
+    method: str,
+    force_undirected: bool,
 ) -> Tensor:
     if method not in ("sparse", "dense"):
         raise ValueError(f"method must be sparse or dense, got {method!r}")

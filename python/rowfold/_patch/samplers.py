@@ -70,19 +70,26 @@ def hetero_neighbor_sample(
     for key, (first, _, last) in zip(keys, edge_types, strict=True):
         source, target = (first, last) if csc else (last, first)
         times = _part(edge_time, key)
-        relations.append(
-            sampling.Relation(
-                *(_part(rowptr, key), _part(col, key), types.index(source), types.index(target)),
-                *(num_neighbors[key], _part(edge_weight, key)),
-                *(None if times else _part(node_time, source), times),
-            )
+        relation = sampling.Relation(
+            offsets=_part(rowptr, key),
+            neighbors=_part(col, key),
+            source=types.index(source),
+            target=types.index(target),
+            fanouts=num_neighbors[key],
+            weights=_part(edge_weight, key),
+            source_times=None if times else _part(node_time, source),
+            edge_times=times,
         )
+        relations.append(relation)
     nodes, edges = sampling.sample_neighbors(
         relations,
-        [_part(seeds, name) or np.empty(0, np.int64) for name in types],
-        *(draw_seed(), TORCH.context(), replace, disjoint),
-        _seed_times(seeds, seed_time, node_time) if node_time or edge_time else None,
-        temporal_strategy == "last",
+        seeds=[_part(seeds, name) or np.empty(0, np.int64) for name in types],
+        seed=draw_seed(),
+        threads=TORCH.context(),
+        replace=replace,
+        disjoint=disjoint,
+        seed_times=_seed_times(seeds, seed_time, node_time) if node_time or edge_time else None,
+        takes_last=temporal_strategy == "last",
     )
     ids = [np.stack([each.owners, each.ids], 1) if disjoint else each.ids for each in nodes]
     ends = [[each.sources for each in edges], [each.targets for each in edges]]

@@ -10,11 +10,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rowfold._native.torch_arrays import PLAIN
 from rowfold._native.torch_compat import autocast_dtype
 from rowfold._torch.aggregate import aggregate
 from rowfold.graph import Graph
-
-_REAL = (Tensor, torch.nn.Parameter)
 
 
 def is_float16(x: Tensor) -> bool:
@@ -24,7 +23,7 @@ def is_float16(x: Tensor) -> bool:
 
 def can_inspect(x: Tensor) -> bool:
     """Whether the values can be looked at now, with no wait for a GPU and no graph break."""
-    return x.is_cpu and not torch.compiler.is_compiling() and type(x) in _REAL
+    return x.is_cpu and not torch.compiler.is_compiling() and type(x) in PLAIN
 
 
 def is_extreme(x: Tensor) -> bool:

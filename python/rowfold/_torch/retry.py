@@ -45,7 +45,7 @@ def _is_final(error: Exception, like: object) -> bool:
     if is_out_of_memory(error) or isinstance(error, torch_arrays.StalePlanError):
         return True
     # A subclass, such as a sealed stand-in for a graph, may refuse to be looked at.
-    if type(like) not in (Tensor, torch.nn.Parameter):
+    if type(like) not in torch_arrays.PLAIN:
         return False
     if (index := torch_arrays.cuda_index(cast(Tensor, like))) is None:
         return False

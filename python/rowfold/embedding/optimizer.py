@@ -127,8 +127,8 @@ class FusedOptimizer(torch.optim.Optimizer):
         group.update({name: values[name] for name in ("lr", "eps", "weight_decay")})
         group["betas"] = (values["beta1"], values["beta2"])
 
-    def _native_options(self) -> UpdateOptions:
-        group, options = self.param_groups[0], UpdateOptions()
+    def _check_not_stalled(self) -> None:
+        group = self.param_groups[0]
         is_stalled = self._stalled_lr is not None and group["lr"] == self._stalled_lr
         # A scheduler may be about to raise it, and so gets one step.
         if is_stalled and (self._has_waited or "initial_lr" not in group):
@@ -138,6 +138,10 @@ class FusedOptimizer(torch.optim.Optimizer):
                 "set_hyper_parameters({'lr': ...}). To resume, load the optimizer's state_dict too"
             )
         self._stalled_lr, self._has_waited = self._stalled_lr if is_stalled else None, is_stalled
+
+    def _native_options(self) -> UpdateOptions:
+        self._check_not_stalled()
+        group, options = self.param_groups[0], UpdateOptions()
         options.optimizer = OPTIMIZERS[self.kind]
         values = self.hyper_parameters().values()
         options.learning_rate, options.eps, options.beta1, options.beta2, decay = values
