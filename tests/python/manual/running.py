@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -43,6 +44,8 @@ def _run(example, names):
     else:
         for words in example.commands():
             match words:
+                case ["rowfold", "run", *_]:
+                    statuses = [_in_own_process(words)]
                 case ["rowfold", *arguments]:
                     statuses = [_rowfold(arguments)]
                 case ["torchrun", "--nproc-per-node", count, *program]:
@@ -50,6 +53,13 @@ def _run(example, names):
                 case _:
                     pytest.fail(f"{example.place}: {words[0]} cannot run here, so say why not")
             assert not any(statuses), f"{example.place}: {words} ended with {statuses}"
+
+
+def _in_own_process(words):
+    """`rowfold run` takes over its process: the patch, `__main__` and the arguments all last."""
+    done = subprocess.run([sys.executable, "-m", *words], capture_output=True, text=True)
+    print(done.stdout, done.stderr, sep="", end="")
+    return done.returncode
 
 
 def _rowfold(arguments):
