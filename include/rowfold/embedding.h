@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "rowfold/array.h"
@@ -141,6 +142,8 @@ struct UpdateOptions {
   /// needs a seed of its own; consecutive numbers will do.
   bool stochastic_rounding = false;
   uint64_t rounding_seed = 0;
+  bool skips_zero_rows = false;  ///< Whether a row whose gradient is 0 keeps its weights and state.
+  bool ascends = false;  ///< Negates the learning rate, so that SGD can add a gradient to zeros.
 };
 
 struct UpdateArgs {
@@ -157,5 +160,15 @@ struct UpdateArgs {
 /// Sums the gradients of each row that the batch names, and gives the row one update.
 void update(const Batch& batch, const UpdateOptions& options, const UpdateArgs& args,
             const Context& context = {});
+
+struct BatchUpdate {
+  Batch batch;
+  UpdateOptions options;
+  UpdateArgs args;
+};
+
+/// Makes several updates, in no fixed order. Each has its own state. All are checked before any is
+/// made, and on the CPU a thread takes a small one whole.
+void update_each(std::span<const BatchUpdate> updates, const Context& context = {});
 
 }  // namespace rowfold

@@ -12,6 +12,7 @@ import torch  # noqa: E402
 
 from rowfold import pickled  # noqa: E402, F401
 from rowfold._models import accelerate as models  # noqa: E402
+from rowfold._models.classes import TABLES  # noqa: E402
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -52,13 +53,15 @@ LayerReport.__module__ = "rowfold"  # For pickles.
 def accelerate(model: Model) -> Model:
     """Put `model` on rowfold's kernels, in place, and return `model`.
 
-    That covers its PyG and DGL layers and, on the CPU, its dropout, dense products and gathers of
-    rows. Only classes change: parameters, optimizers, hooks and checkpoints stay valid.
+    That covers its PyG and DGL layers, its embedding tables and, on the CPU, its dropout, dense
+    products and gathers of rows. Only classes change: parameters, optimizers, hooks and
+    checkpoints stay valid.
     """
     change(model)
     layers = _layers(model)
     is_dense = any(isinstance(module, _DENSE) for module in [*model.modules()][1:])
-    if all(reason for _, _, reason in layers) and (layers or not is_dense):
+    has_table = any(isinstance(module, TABLES) for module in model.modules())
+    if all(reason for _, _, reason in layers) and (layers or not (is_dense or has_table)):
         reasons = sorted({f"{type(layer).__name__}: {reason}" for _, layer, reason in layers})
         why = "; ".join(reasons) or (
             "it has no message-passing layer of PyG or DGL. For torch.sparse.mm(adj, x), use "
@@ -92,7 +95,7 @@ def report(model: torch.nn.Module, details: bool = False) -> list[LayerReport]:
     """Print, and return, the path that each message-passing layer took in its last eager call.
 
     With `details`, it also prints which steps of a compiled message run at the nodes, and which
-    are fused over the edges.
+    are fused over the edges. Last, it prints how each embedding table was updated.
     """
     rows = [
         LayerReport(name, type(layer).__name__, *_path(layer, reason))
@@ -109,6 +112,11 @@ def report(model: torch.nn.Module, details: bool = False) -> list[LayerReport]:
                 print(f"    {line}")
     fast = sum(row.path == "fast" for row in rows)
     print(f"{fast} of {len(rows)} message-passing layers ran on the fast path")
+    for name, table in model.named_modules():
+        if isinstance(table, TABLES) and getattr(table, "fused_optimizer", None) is None:
+            from rowfold._tables import steps
+
+            print(f"{name or '(the model)'}: {steps.describe(table)}")
     return rows
 
 

@@ -318,6 +318,8 @@ class UpdateOptions:
     frozen_row: int
     stochastic_rounding: bool
     rounding_seed: int
+    skips_zero_rows: bool
+    ascends: bool
 
 class Batch:
     @staticmethod
@@ -359,3 +361,5 @@ def update(
     context: object,
     /,
 ) -> None: ...
+def update_tables(tables: Sequence[tuple[object, ...]], context: object, /) -> None: ...
+def number_distinct(ids: object, distinct: object, places: object, /) -> int: ...

@@ -1,6 +1,7 @@
 #include "rowfold/embedding.h"
 
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/arrays.h"
@@ -33,7 +34,9 @@ void bind_options(nb::module_& module) {
       .def_rw("max_norm", &UpdateOptions::max_norm)
       .def_rw("frozen_row", &UpdateOptions::frozen_row)
       .def_rw("stochastic_rounding", &UpdateOptions::stochastic_rounding)
-      .def_rw("rounding_seed", &UpdateOptions::rounding_seed);
+      .def_rw("rounding_seed", &UpdateOptions::rounding_seed)
+      .def_rw("skips_zero_rows", &UpdateOptions::skips_zero_rows)
+      .def_rw("ascends", &UpdateOptions::ascends);
 }
 
 Batch make_batch(const std::vector<std::pair<int64_t, int64_t>>& tables,
@@ -50,6 +53,36 @@ Batch make_batch(const std::vector<std::pair<int64_t, int64_t>>& tables,
                  view("num_repaired", num_repaired)};
   for (const auto& [rows, dim] : tables) args.tables.push_back({rows, dim});
   return Batch(args, context);
+}
+
+// The options; a matrix of weights and its two states; ids, their offsets and their pooling; the
+// gradient and the sample weights. On the CPU, ids that are not pooled need no offsets.
+using TableUpdate =
+    std::tuple<UpdateOptions, Output, Output, Output, Input, Input, Pooling, Input, Input>;
+
+ArrayView flat(ArrayView array) {
+  if (!array || !array.is_dense()) return array;
+  return {array.data, array.dtype, array.device, 1, {array.size()}, {1}};
+}
+
+void update_tables(const std::vector<TableUpdate>& tables, const Context& context) {
+  std::vector<BatchUpdate> updates;
+  for (const auto& [options, weights, first, second, ids, offsets, pooling, grad, scales] :
+       tables) {
+    const ArrayView matrix = view("weights", weights);
+    BatchArgs args{{{matrix.shape[0], matrix.shape[1]}}, {0}, pooling, view("ids", ids)};
+    const int64_t whole[] = {0, args.ids.shape[0]};
+    args.offsets = offsets.is_valid() ? view("offsets", offsets)
+                                      : ArrayView::contiguous(whole, DType::kInt64, {2});
+    // The lookup has checked the ids, and a GPU would have to be waited for.
+    args.repairs = matrix.device.kind != Device::Kind::kCpu;
+    updates.push_back({Batch(args, context),
+                       options,
+                       {flat(matrix), flat(view("first_state", first)),
+                        flat(view("second_state", second)), flat(view("grad_out", grad)),
+                        view("per_sample_weights", scales)}});
+  }
+  update_each(updates, context);
 }
 
 }  // namespace
@@ -107,6 +140,8 @@ void bind_embedding(nb::module_& module) {
       },
       required, required, required, optional, optional, required, optional, optional, optional,
       optional, required, without_gil);
+
+  module.def("update_tables", update_tables, optional, required, without_gil);
 }
 
 }  // namespace rowfold::bindings

@@ -103,6 +103,13 @@ void bind_sampling(nb::module_& module) {
     });
     return released<int64_t>(result, result.size());
   });
+  module.def(
+      "number_distinct",
+      [](const Input& ids, const Output& distinct, const Output& places) {
+        return sampling::number_distinct(view("ids", ids), view("distinct", distinct),
+                                         view("places", places));
+      },
+      nb::call_guard<nb::gil_scoped_release>());
   module.def("search_neighbors", [](const Input& x, const Input& x_starts, const Input& y,
                                     const Input& y_starts, int64_t most, double radius,
                                     bool skips_self, int64_t max_bytes, const Context& context) {

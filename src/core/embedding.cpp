@@ -1,9 +1,11 @@
 #include "rowfold/embedding.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/check.h"
 #include "core/kernels.h"
+#include "core/runtime/parallel.h"
 
 namespace rowfold {
 namespace {
@@ -75,13 +77,51 @@ UpdateRule<double> rule_of(const UpdateOptions& o) {
   const auto step = static_cast<double>(o.step);
   return {.optimizer = o.optimizer,
           .states = state_kinds(o.optimizer),
-          .learning_rate = o.learning_rate,
+          .learning_rate = o.ascends ? -o.learning_rate : o.learning_rate,
           .eps = o.eps,
           .first = {o.beta1, 1 - o.beta1, 1 / (1 - std::pow(o.beta1, step))},
           .second = {o.beta2, 1 - o.beta2, 1 / (1 - std::pow(o.beta2, step))},
           .l2_decay = o.l2_decay,
           .weight_decay = o.weight_decay,
-          .max_norm = o.max_norm};
+          .max_norm = o.max_norm,
+          .skips_zero_rows = o.skips_zero_rows};
+}
+
+UpdateProblem problem_of(const BatchUpdate& update) {
+  const auto& [batch, options, args] = update;
+  const BatchView& view = batch.plan().view;
+  Validator arrays(batch, args.weights);
+  if (args.owners) arrays.flat("owners", args.owners, DType::kInt32, view.total_rows);
+  const UpdateProblem problem{
+      .batch = view,
+      .dtype = args.weights.dtype,
+      .rule = rule_of(options),
+      .max_gradient = options.max_gradient == 0 ? INFINITY : options.max_gradient,
+      .frozen_row = options.frozen_row,
+      .rounds_stochastically = options.stochastic_rounding,
+      .rounding_seed = mix_bits(options.rounding_seed),
+      .weights = args.weights.data,
+      .first_state = arrays.state("first_state", args.first_state, first_state(options.optimizer)),
+      .second_state =
+          arrays.state("second_state", args.second_state, second_state(options.optimizer)),
+      .grad_out = arrays.sums("grad_out", args.grad_out, batch.out_size()),
+      .sample_weights = arrays.sample_weights(args.sample_weights),
+      .owners = static_cast<uint32_t*>(args.owners.data)};
+  arrays.check_written({&args.weights, &args.first_state, &args.second_state, &args.owners});
+  return problem;
+}
+
+// About how many bytes it moves.
+int64_t cost_of(const UpdateProblem& problem) {
+  return problem.batch.num_ids * (problem.batch.max_dim * 8 + 128);
+}
+
+bool share_weights(std::span<const BatchUpdate> updates) {
+  std::vector<const ArrayView*> all;
+  for (const BatchUpdate& update : updates) all.push_back(&update.args.weights);
+  std::ranges::sort(all, std::less{}, &ArrayView::data);
+  const auto overlap = [](const ArrayView* a, const ArrayView* b) { return may_overlap(*a, *b); };
+  return std::ranges::adjacent_find(all, overlap) != all.end();
 }
 
 }  // namespace
@@ -116,26 +156,35 @@ void sample_weight_gradient(const Batch& batch, const SampleWeightGradientArgs& 
 
 void update(const Batch& batch, const UpdateOptions& options, const UpdateArgs& args,
             const Context& context) {
-  const BatchView& view = batch.plan().view;
-  Validator arrays(batch, args.weights);
-  if (args.owners) arrays.flat("owners", args.owners, DType::kInt32, view.total_rows);
-  const UpdateProblem problem{
-      .batch = view,
-      .dtype = args.weights.dtype,
-      .rule = rule_of(options),
-      .max_gradient = options.max_gradient == 0 ? INFINITY : options.max_gradient,
-      .frozen_row = options.frozen_row,
-      .rounds_stochastically = options.stochastic_rounding,
-      .rounding_seed = mix_bits(options.rounding_seed),
-      .weights = args.weights.data,
-      .first_state = arrays.state("first_state", args.first_state, first_state(options.optimizer)),
-      .second_state =
-          arrays.state("second_state", args.second_state, second_state(options.optimizer)),
-      .grad_out = arrays.sums("grad_out", args.grad_out, batch.out_size()),
-      .sample_weights = arrays.sample_weights(args.sample_weights),
-      .owners = static_cast<uint32_t*>(args.owners.data)};
-  arrays.check_written({&args.weights, &args.first_state, &args.second_state, &args.owners});
-  if (view.num_ids > 0) kernels(batch.plan().device, context).update(problem, context);
+  const BatchUpdate one{batch, options, args};
+  update_each({&one, 1}, context);
+}
+
+void update_each(std::span<const BatchUpdate> updates, const Context& context) {
+  std::vector<UpdateProblem> problems;
+  int64_t total = 0;
+  for (const BatchUpdate& update : updates) {
+    if (update.batch.plan().device != updates[0].batch.plan().device) {
+      throw std::invalid_argument("the batches of one call must be on one device");
+    }
+    const UpdateProblem problem = problem_of(update);
+    if (problem.batch.num_ids > 0) problems.push_back(problem);
+    total += cost_of(problem);
+  }
+  if (problems.empty()) return;
+  const Device device = updates[0].batch.plan().device;
+  const auto run = kernels(device, context).update;
+  const bool is_serial = device.kind != Device::Kind::kCpu || share_weights(updates);
+  const int threads = is_serial ? 1 : threads_for(total, context.threads);
+  std::ranges::stable_sort(problems, std::greater{}, cost_of);
+  // All threads share an update that would otherwise keep some of them waiting.
+  const UpdateProblem* next = problems.data();
+  for (; total > 0 && (threads == 1 || cost_of(*next) * threads > total); ++next) {
+    run(*next, context);
+    total -= cost_of(*next);
+  }
+  parallel_tasks(problems.data() + problems.size() - next, threads,
+                 [&](int64_t i, int) { run(next[i], {1, context.allocator}); });
 }
 
 }  // namespace rowfold

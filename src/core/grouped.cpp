@@ -1,6 +1,4 @@
 // Many small dense products, each on one thread. A large one is shared among them all.
-#include <exception>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -75,18 +73,8 @@ void multiply_groups(const GroupedArgs& args, GroupedResult result, const Contex
   }
   const int64_t bytes = (args.x.size() + args.y.size() + args.weights.size()) * 4;
   const Context serial{1, context.allocator};
-  std::mutex mutex;
-  std::exception_ptr failure;  // Each product takes a little memory.
-  parallel_for(std::ssize(small), threads_for(bytes, context.threads),
-               [&](int64_t first, int64_t last, int) {
-                 try {
-                   for (int64_t i = first; i < last; ++i) multiply(small[i], serial);
-                 } catch (const std::exception&) {
-                   const std::lock_guard lock(mutex);
-                   failure = std::current_exception();
-                 }
-               });
-  if (failure) std::rethrow_exception(failure);
+  parallel_tasks(std::ssize(small), threads_for(bytes, context.threads),
+                 [&](int64_t i, int) { multiply(small[i], serial); });
 }
 
 }  // namespace rowfold

@@ -84,4 +84,9 @@ Buffer<int64_t> sample_non_edges(const ArrayView& edges, int64_t num_src, int64_
                                  Pairs pairs, int64_t count, uint64_t seed,
                                  const Context& context = {});
 
+/// Lists each of `ids` once in `distinct`, in order of appearance, and returns how many those are.
+/// `places` gets each id's place in that list. Both are int64, and as long as `ids`.
+int64_t number_distinct(const ArrayView& ids, const ArrayView& distinct, const ArrayView& places,
+                        const Context& context = {});
+
 }  // namespace rowfold::sampling

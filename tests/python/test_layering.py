@@ -16,6 +16,7 @@ LAYERS = [
     "_torch",
     "_compiler",
     "ops",
+    "_tables",
     "io _models",
     "pickled nn dgl embedding distributed mindspore torchrec transforms scatter",
     "_accelerate",

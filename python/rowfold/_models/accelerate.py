@@ -35,6 +35,10 @@ def accelerate(model: torch.nn.Module, is_layer: Callable[[torch.nn.Module], boo
 def restore(module: torch.nn.Module) -> None:
     classes.unscope(module)
     module.__dict__.pop(scope.LONGEST_SIDE, None)
+    if isinstance(module, classes.TABLES):
+        from rowfold._tables import steps
+
+        steps.release(module)
 
 
 def _opens(module: torch.nn.Module, is_outermost: bool) -> bool:

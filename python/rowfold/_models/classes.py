@@ -15,6 +15,7 @@ from rowfold._torch import scope
 from rowfold._torch.classes import Unannounced, class_of, set_class
 from rowfold._torch.retry import standing_for
 
+TABLES = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 _LIBRARIES = ("torch.", "torch_geometric.")
 _derived: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
 
@@ -89,6 +90,11 @@ def resume_model(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
 
 def forward_for(cls: type) -> Any:
     """Its entry in a table of `chains.Forwards`, if it has one."""
+    if issubclass(cls, TABLES):
+        from rowfold._tables import modules  # Loading it has optimizers look for tables.
+
+        ours = modules.FORWARDS.get(cls.forward)
+        return ours and (lambda _: True, ours)
     if not cls.__module__.startswith("torch_geometric."):
         return chains.FORWARDS.get(cls)
     from rowfold._models import pyg
@@ -102,7 +108,9 @@ def _scoped_class(cls: type) -> type:
 
 
 def _derive(cls: Any) -> type:
-    body = {name: _in_scope(cls, name) for name in ("_call_impl", *_own_methods(cls))}
+    is_bare_table = cls in TABLES  # A scope would cost it time, and give it nothing.
+    entries = () if is_bare_table else ("_call_impl", *_own_methods(cls))
+    body = {name: _in_scope(cls, name) for name in entries}
     if found := forward_for(cls):
         body["forward"] = _forward(cls, found[1])
     body |= {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
@@ -134,11 +142,11 @@ def _in_scope(cls: Any, name: str) -> Any:
 
 
 def _forward(cls: Any, ours: Callable[..., Any]) -> Any:
-    original = cls.forward
+    original, is_table = cls.forward, issubclass(cls, TABLES)
 
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        is_usual = scope.current() and cls.forward is original and not kwargs
-        out = ours(self, *args) if is_usual else None
+        is_usual = not is_compiling() if is_table else scope.current() and not kwargs
+        out = ours(self, *args, **kwargs) if is_usual and cls.forward is original else None
         return cls.forward(self, *args, **kwargs) if out is None else out
 
     return standing_for(original, forward)

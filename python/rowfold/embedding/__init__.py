@@ -1,7 +1,7 @@
-"""Embedding tables whose optimizer runs inside the backward pass.
+"""Embedding tables, and optimizers that update only the rows that were looked up.
 
 `EmbeddingBag` and `Embedding` stand in for torch's, `SplitTableBatchedEmbeddingBagsCodegen` for
-FBGEMM's. The manual is docs/embedding.md.
+FBGEMM's. The manual is docs/embedding.md and docs/fbgemm.md.
 """
 
 from rowfold._system.extras import require
@@ -20,6 +20,7 @@ from rowfold.embedding.enums import (  # noqa: E402
     WeightDecayMode,
 )
 from rowfold.embedding.optimizer import FusedOptimizer  # noqa: E402
+from rowfold.embedding.row_optimizers import LazyAdam, RowwiseAdagrad  # noqa: E402
 from rowfold.embedding.split import SplitTableBatchedEmbeddingBagsCodegen  # noqa: E402
 from rowfold.embedding.unpooled import Embedding  # noqa: E402
 
@@ -30,8 +31,10 @@ __all__ = [
     "EmbeddingBag",
     "EmbeddingLocation",
     "FusedOptimizer",
+    "LazyAdam",
     "OptimType",
     "PoolingMode",
+    "RowwiseAdagrad",
     "SparseType",
     "SplitTableBatchedEmbeddingBagsCodegen",
     "WeightDecayMode",

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rowfold._tables.inputs import check_limits
 from rowfold.embedding._checkpoint import check_dense, listed
-from rowfold.embedding._inputs import check_limits
 from rowfold.embedding.enums import (
     BoundsCheckMode,
     ComputeDevice,

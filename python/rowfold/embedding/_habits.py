@@ -27,7 +27,8 @@ _scaled_passes: deque[int] = deque(maxlen=64)
 def refusal(habit: str, alternative: str = "") -> RuntimeError:
     return RuntimeError(
         f"a table with a fused optimizer is updated by each backward pass, so {habit}. Leave out "
-        f"optimizer=, and give the table to your own optimizer{alternative}"
+        f"optimizer=, or pass torch's own table to rowfold.accelerate, and give the table to your "
+        f"own optimizer{alternative}"
     )
 
 

@@ -70,18 +70,3 @@ def pending_for(table: object, update: Callable[[list[Gradient]], None]) -> Pend
         pending = _open[key] = Pending(key, update)
         torch.autograd.Variable._execution_engine.queue_callback(pending)
     return pending
-
-
-def as_one_sum(gradients: list[Gradient], dtype: torch.dtype) -> tuple[Tensor, ...]:
-    """The ids, offsets, flat gradient and sample weights of one lookup that sums its bags."""
-    parts = []
-    for (_, ids, offsets, is_mean), _, bound, grad, scales in gradients:
-        lengths = torch.ones_like(ids) if offsets is None else offsets.diff()
-        scales = torch.ones_like(ids, dtype=dtype) if scales is None else scales
-        if is_mean:
-            scales = scales / lengths.repeat_interleave(lengths, output_size=len(ids))
-        grad = grad.to(dtype).flatten()
-        grad = grad if bound is None else grad.clamp(-bound, bound)
-        parts.append((ids.long(), lengths.long(), grad, scales))
-    ids, lengths, grad, scales = map(torch.cat, zip(*parts, strict=True))
-    return ids, torch.nn.functional.pad(lengths.cumsum(0), (1, 0)), grad, scales

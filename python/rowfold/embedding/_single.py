@@ -7,16 +7,17 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from rowfold._native.arrays import FLOATS
-from rowfold._native.table_calls import UpdateOptions
-from rowfold._native.torch_arrays import missing_backend
-from rowfold._torch.library import accumulator_dtype
-from rowfold.embedding import _habits, _inputs
+from rowfold._native.table_calls import Part, UpdateOptions
+from rowfold._native.torch_arrays import PLAIN, missing_backend
+from rowfold._native.torch_operators import is_transformed
+from rowfold._tables import inputs, lookups, parts
+from rowfold._torch.library import accumulator_dtype, in_forward_mode
+from rowfold.embedding import _habits
 from rowfold.embedding._fused import FusedTables, allocate
 from rowfold.embedding._lookup import Lookup
-from rowfold.embedding._pending import Bags, Gradient, as_one_sum, is_in_backward, pending_for
+from rowfold.embedding._pending import Bags, Gradient, is_in_backward, pending_for
 from rowfold.embedding.enums import OptimType
 from rowfold.embedding.optimizer import FusedOptimizer
 
@@ -47,7 +48,7 @@ class SingleTable(FusedTables):
         if like is None:
             like = torch.empty(0, dtype=options["dtype"], device=options["device"])
         if optimizer is not None or not like.is_meta:  # A plain one may yet be sharded.
-            _inputs.check_limits("the table", [shape])
+            inputs.check_limits("the table", [shape])
         if optimizer is None:
             if hyper_parameters:
                 raise TypeError(
@@ -96,10 +97,18 @@ class SingleTable(FusedTables):
     def _finish_options(self, options: UpdateOptions) -> None:
         options.frozen_row = -1 if self.padding_idx is None else self.padding_idx
 
+    def _is_compiled_as_torch(self) -> bool:
+        """Torch's compiler has no sparse gradients."""
+        return torch.compiler.is_compiling() and self.fused_optimizer is None and not self.sparse
+
     def _defers_to_torch(self) -> bool:
         """Whether only torch's own code can serve: in a recorded program, or on this device."""
         if _is_recorded():
-            _warn_once("a traced or exported program has only the lookup, and no fused optimizer")
+            if self.fused_optimizer is not None:
+                _warn_once("a traced or exported program has only the lookup, not its optimizer")
+            return True
+        is_unusual = is_transformed() or in_forward_mode() or type(self.weight) not in PLAIN
+        if is_unusual and self.fused_optimizer is None:
             return True
         reason = missing_backend(self.weight.device.type)
         if reason is None:
@@ -112,8 +121,7 @@ class SingleTable(FusedTables):
 
     def _bags(self, ids: Tensor, offsets: Tensor | None = None, mode: str = "none") -> Bags:
         """Raises on a bad id or offset."""
-        bounds = _inputs.even_offsets(1, len(ids), ids) if offsets is None else offsets
-        batch = _inputs.prepare("input", self._table_shapes(), [0], mode, ids, bounds)
+        batch = inputs.prepare_one(self.weight, ids, offsets, mode)
         return Bags(batch, ids, offsets, mode == "mean")
 
     def _lookup(
@@ -146,14 +154,10 @@ class SingleTable(FusedTables):
         _habits.check_other_uses(self.weight, self._handle.param_groups[0])
         bags, flat, bound, grad, scales = gradients[0]
         if len(gradients) > 1:
-            ids, offsets, grad, scales = as_one_sum(gradients, accumulator_dtype(flat))
-            bags, bound = self._bags(ids, offsets, "sum"), None
+            ids, offsets, is_mean, grad, scales = parts.joined([*map(_as_part, gradients)])
+            mode = "none" if offsets is None else "mean" if is_mean else "sum"
+            bags, bound = self._bags(ids, offsets, mode), None
         self._update(bags.batch, flat, bound, grad, scales)
-
-    def _renorm(self, ids: Tensor) -> None:
-        if self.max_norm is not None and ids.numel() > 0:
-            ids = ids.contiguous()
-            torch.embedding_renorm_(self.weight.detach(), ids, self.max_norm, self.norm_type)
 
     def _through_distinct_rows(
         self, ids: Tensor, fold: Callable[[Tensor, Tensor], Tensor]
@@ -165,7 +169,7 @@ class SingleTable(FusedTables):
         distinct, positions, counts = torch.unique(ids, return_inverse=True, return_counts=True)
         weight, bound = self.weight, None
         if self.optimizer is None:
-            rows = functional.embedding(distinct, weight, self.padding_idx, sparse=self.sparse)
+            rows = lookups.look_up(weight, distinct, self.padding_idx, self.sparse)
             rows = rows.to(accumulator_dtype(weight))
         else:
             shape, dtype = (len(distinct), weight.shape[1]), accumulator_dtype(weight)
@@ -177,6 +181,12 @@ class SingleTable(FusedTables):
         if bound is not None:
             _on_gradient(out, lambda grad: grad.clamp(-bound, bound))
         return out.to(weight.dtype)
+
+
+def _as_part(gradient: Gradient) -> Part:
+    (_, ids, offsets, is_mean), weights, bound, grad, scales = gradient
+    grad = grad.to(accumulator_dtype(weights)).reshape(-1, grad.shape[-1])
+    return Part(ids, offsets, is_mean, grad if bound is None else grad.clamp(-bound, bound), scales)
 
 
 def _will_accumulate(node: Any) -> bool:

@@ -14,7 +14,8 @@ from rowfold._native.table_calls import (
     UpdateOptions,
 )
 from rowfold._native.torch_arrays import TORCH
-from rowfold.embedding import _fbgemm, _inputs
+from rowfold._tables import inputs
+from rowfold.embedding import _fbgemm
 from rowfold.embedding._checkpoint import RECORDS
 from rowfold.embedding._fused import allocate, eager
 from rowfold.embedding._lookup import Lookup
@@ -155,11 +156,11 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         )
         weights, batch_sizes = self.weights, batch_size_per_feature_per_rank
         TORCH.check("the weights", weights)
-        _inputs.check_vector("indices", indices, weights)
-        _inputs.check_vector("offsets", offsets, weights)
+        inputs.check_vector("indices", indices, weights)
+        inputs.check_vector("offsets", offsets, weights)
         if isinstance(per_sample_weights, Tensor) and not per_sample_weights.is_floating_point():
             per_sample_weights = per_sample_weights.float()
-        scales = _inputs.flat_sample_weights(per_sample_weights, indices, weights)
+        scales = inputs.flat_sample_weights(per_sample_weights, indices, weights)
         wanted = self._wanted(feature_requires_grad)
         pooled = self.pooling_mode != PoolingMode.NONE
         if not pooled and (scales is not None or batch_sizes is not None):
@@ -212,7 +213,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         repairs = self.bounds_check_warning if mode == BoundsCheckMode.WARNING else None
         if on_cpu and mode == BoundsCheckMode.IGNORE:
             repairs = torch.zeros_like(self.bounds_check_warning)
-        batch = _inputs.prepare(
+        batch = inputs.prepare(
             "indices",
             self._table_shapes(),
             self.feature_table_map,
@@ -226,7 +227,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         self._check_empty_tables(offsets, batch_sizes)
         is_repaired = on_cpu and repairs is not None and bool(repairs.item())
         if is_repaired and (indices == -1).any():
-            raise _inputs.BadIdError("indices: the id -1, for a pruned row, is not implemented")
+            raise inputs.BadIdError("indices: the id -1, for a pruned row, is not implemented")
         if is_repaired and mode == BoundsCheckMode.WARNING:
             warnings.warn(
                 "indices or offsets are out of range: bad ids now read and train row 0, and bad "
@@ -249,7 +250,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         bounds = offsets[[0, *accumulate(map(sum, batch_sizes or fixed))]].tolist()
         for feature in empty:
             if (count := bounds[feature + 1] - bounds[feature]) > 0:
-                raise _inputs.BadIdError(
+                raise inputs.BadIdError(
                     f"indices: table {tables[feature]} has no rows, so feature {feature} must "
                     f"have no ids, got {count}"
                 )

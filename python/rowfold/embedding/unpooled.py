@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rowfold._native.arrays import INTEGERS
-from rowfold._native.torch_operators import needs_grad
-from rowfold.embedding import _inputs
+from rowfold._native.torch_arrays import TORCH
+from rowfold._tables import inputs, lookups, modules
 from rowfold.embedding._fused import eager
 from rowfold.embedding._single import SingleTable
 from rowfold.embedding.enums import OptimType
@@ -77,24 +77,26 @@ class Embedding(SingleTable, torch.nn.Embedding):
             **fused,
         )
 
-    @eager
     def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) if self._is_compiled_as_torch() else self._eagerly(input)
+
+    @eager
+    def _eagerly(self, input: Tensor) -> Tensor:
         if self._defers_to_torch():
             return super().forward(input)
-        if (nested := _inputs.as_jagged(input)) is not None:
+        if (nested := inputs.as_jagged(input)) is not None:
             rows = self.forward(nested.values())
             return torch.nested.nested_tensor_from_jagged(rows, nested.offsets(), nested.lengths())
         weight = self.weight
-        ids = _inputs.check_tensor("input", input, INTEGERS, weight).flatten()
-        bags, fused = self._bags(ids), self.optimizer is not None
-        # With no ids, torch's max_norm and scale_grad_by_freq launch empty grids on a GPU.
-        if not fused and len(ids) == 0:
-            return functional.embedding(input, weight, sparse=self.sparse)
-        # Torch sums the gradients of a repeated id in the weights' type.
-        if not fused and not (weight.itemsize < 4 and needs_grad(weight)):
-            return super().forward(input)
-        self._renorm(ids)
-        if self.scale_grad_by_freq or not fused:
+        inputs.check_tensor("input", input, INTEGERS, weight)
+        is_plain = self.optimizer is None and not self.scale_grad_by_freq
+        if is_plain and self.max_norm is None and TORCH.for_device_of(weight) is TORCH:
+            return lookups.look_up(weight, input, self.padding_idx, self.sparse)
+        bags = self._bags(input.flatten())
+        modules.renorm(self, bags.ids)
+        if is_plain:
+            return lookups.look_up(weight, input, self.padding_idx, self.sparse)
+        if self.scale_grad_by_freq:
             return self._through_distinct_rows(
                 input, lambda rows, at: functional.embedding(at, rows)
             )

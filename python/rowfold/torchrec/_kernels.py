@@ -17,13 +17,13 @@ from torchrec.modules.embedding_configs import data_type_to_sparse_type
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
 from rowfold._native.torch_arrays import missing_backend
+from rowfold._tables.inputs import MAX_ROWS
 from rowfold.embedding import (
     ComputeDevice,
     EmbeddingLocation,
     PoolingMode,
     SplitTableBatchedEmbeddingBagsCodegen,
 )
-from rowfold.embedding._inputs import MAX_ROWS
 
 DENSE = "TorchRec trains it as a dense parameter"
 

@@ -36,6 +36,7 @@ struct UpdateRule {
   A l2_decay;
   A weight_decay;
   A max_norm;
+  bool skips_zero_rows;
 
   template <class B>
   ROWFOLD_FORMULA UpdateRule<B> as() const {
@@ -47,7 +48,8 @@ struct UpdateRule {
             {B(second.keep), B(second.take), B(second.unbias)},
             B(l2_decay),
             B(weight_decay),
-            B(max_norm)};
+            B(max_norm),
+            skips_zero_rows};
   }
 };
 
@@ -116,6 +118,7 @@ template <class A, class Row>
 ROWFOLD_FORMULA void update_row(const UpdateRule<A>& rule, Row& row) {
   using enum Optimizer;
   const Optimizer kind = rule.optimizer;
+  if (rule.skips_zero_rows && optimizers::squared_gradient(row) == 0) return;
   if (rule.l2_decay != 0) {
     row.each(
         [&](auto at) { row.set_gradient(at, row.gradient(at) + rule.l2_decay * row.weight(at)); });

@@ -151,4 +151,18 @@ void parallel_for(int64_t count, int threads, RangeBody body) {
   openmp::run(threads, [](void* state) { (*static_cast<decltype(drain)*>(state))(); }, &drain);
 }
 
+void parallel_tasks(int64_t count, int threads, const std::function<void(int64_t, int)>& task) {
+  std::mutex mutex;
+  std::exception_ptr failure;
+  parallel_for(count, threads, [&](int64_t first, int64_t last, int thread) {
+    try {
+      for (int64_t i = first; i < last; ++i) task(i, thread);
+    } catch (const std::exception&) {
+      const std::lock_guard lock(mutex);
+      failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
 }  // namespace rowfold

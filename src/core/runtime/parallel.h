@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 namespace rowfold {
 
@@ -26,7 +27,10 @@ class RangeBody {
 /// Where the ranges begin depends on `threads`, so no result may depend on that.
 void parallel_for(int64_t count, int threads, RangeBody body);
 
-/// The same on std::thread: what parallel_for does without OpenMP.
+/// Calls task(i, thread) for each i below `count`. Tasks may throw, as those that take memory do.
+void parallel_tasks(int64_t count, int threads, const std::function<void(int64_t, int)>& task);
+
+/// What parallel_for does without OpenMP: the same on std::thread.
 void parallel_for_portable(int64_t count, int threads, RangeBody body);
 
 /// How many of `threads` are worth waking for a job that moves about `bytes`.

@@ -1,5 +1,7 @@
 """`EmbeddingBag` and `Embedding`, against torch's own."""
 
+import contextlib
+
 import pytest
 import torch
 from torch import nn
@@ -279,7 +281,8 @@ def test_a_recorded_program_looks_up_other_ids(fused, kind, how):
         pytest.skip("this torch has no torch.jit.trace")
     module = table(kind, **fused)
     _single._warn_once.cache_clear()
-    with pytest.warns(UserWarning, match="traced or exported program has only the lookup"):
+    warns = pytest.warns(UserWarning, match="traced or exported program has only the lookup")
+    with warns if fused else contextlib.nullcontext():
         program = (torch.jit.trace if how == "trace" else torch.export.export)(module, (GRID,))
     run = program if how == "trace" else program.module()
     assert_close(run(GRID.flip(0)), module(GRID.flip(0)))

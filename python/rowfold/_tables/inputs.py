@@ -109,3 +109,49 @@ def prepare(
 def even_offsets(bags: int, length: int, like: Tensor) -> Tensor:
     """The `bags + 1` offsets of bags of one length."""
     return torch.arange(bags + 1, device=like.device) * length
+
+
+def prepare_one(
+    weight: Tensor, ids: Tensor, offsets: Tensor | None = None, pooling: str = "none"
+) -> Batch:
+    """For the flat input of one of torch's modules."""
+    bounds = even_offsets(1, len(ids), ids) if offsets is None else offsets
+    rows, dim = weight.shape
+    return prepare("input", [(rows, dim)], [0], pooling, ids, bounds)
+
+
+def flat_bags(
+    weight: Tensor, input: Tensor, offsets: Tensor | None, scales: Tensor | None, closed: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Each form of `EmbeddingBag`'s input as flat ids, offsets with the last, and flat weights."""
+    if (nested := as_jagged(input)) is not None:
+        if offsets is not None or as_jagged(scales) is not scales:
+            raise ValueError("a nested input takes no offsets, and nested per_sample_weights")
+        if nested.dim() != 2 or not nested.is_contiguous():
+            raise ValueError("a nested input must have two dimensions and no gaps")
+        input, offsets, closed = nested.values(), nested.offsets(), True
+        scales = None if scales is None else scales.values()
+    ids = check_tensor("input", input, INTEGERS, weight)
+    scales = flat_sample_weights(scales, ids, weight)
+    if ids.dim() not in (1, 2):
+        raise ValueError(f"input must have one or two dimensions, got shape {list(ids.shape)}")
+    if (offsets is None) != (ids.dim() == 2):
+        needs = "needs offsets" if offsets is None else "takes no offsets"
+        raise ValueError(f"an input of shape {list(ids.shape)} {needs}")
+    if offsets is None:
+        return ids.flatten(), even_offsets(len(ids), ids.shape[1], ids), scales
+    offsets = check_vector("offsets", offsets, weight)
+    if closed and len(offsets) == 0:
+        raise ValueError("offsets must not be empty with include_last_offset")
+    if not closed:
+        offsets = torch.cat([offsets, offsets.new_full((1,), len(ids) if len(offsets) else 0)])
+    if 0 <= (end := int(offsets[-1])) < len(ids):  # Ids after the last bag are not looked up.
+        ids, scales = ids[:end], None if scales is None else scales[:end]
+    return ids, offsets, scales
+
+
+def without(
+    padding: int, ids: Tensor, offsets: Tensor, scales: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    kept = (ids != padding).nonzero().flatten()
+    return ids[kept], torch.searchsorted(kept, offsets), None if scales is None else scales[kept]
