@@ -7,10 +7,13 @@ import importlib
 import inspect
 import json
 import os
+import subprocess
+import sys
 from functools import partial
 
 import pytest
 import torch
+from torch.optim import swa_utils
 from torch.testing import assert_close
 
 import rowfold.embedding
@@ -295,6 +298,95 @@ def test_the_enums_have_fbgemms_values(name):
         for library in (rowfold.embedding, fbgemm)
     )
     assert ours.items() <= theirs.items()
+
+
+@every_optimizer
+def test_optimizer_args(optimizer):
+    options = {"gradient_clipping": True, "max_gradient": 0.3, "momentum": 0.5, "beta1": 0.7}
+    ours, theirs = modules = pair(optimizer=optimizer, weight_decay_mode="L2", **options)
+    assert ours.optimizer_args._asdict() == theirs.optimizer_args._asdict()
+    for module in modules:
+        module.update_hyper_parameters({"beta2": 0.5})
+        module.optimizer_args = module.optimizer_args._replace(eps=0.5, gradient_clipping=False)
+    assert ours.optimizer_args == theirs.optimizer_args
+    assert_train_alike(ours, theirs)
+
+
+@pytest.mark.parametrize("sizes", [None, [[3, 1], [0, 6], [5, 2]]])
+@pytest.mark.parametrize("cast", [False, True])
+@pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
+def test_prepare_inputs(sizes, cast, index_type):
+    ours, theirs = pair(embedding_table_index_type=index_type)
+    batch = draw(theirs, 0, weighted=True, sizes=sizes) | {"force_cast_input_types": cast}
+    if cast:
+        batch["offsets"] = batch["offsets"].int()
+        batch["per_sample_weights"] = batch["per_sample_weights"].half()
+    got, wanted = ours.prepare_inputs(**batch), theirs.prepare_inputs(**batch)
+    assert_close((got[:3], got[3]._asdict()), (wanted[:3], wanted[3]._asdict()), rtol=0, atol=0)
+    assert ours.iter == 0
+
+
+@every_fault
+@pytest.mark.filterwarnings("ignore")
+def test_prepare_inputs_repairs_or_raises(fault):
+    ours, theirs = pair()
+    batch = spoiled(theirs, fault)
+    got = ours.prepare_inputs(**batch)
+    assert_close(batch, spoiled(theirs, fault))
+    assert_close(got[:3], theirs.prepare_inputs(**batch)[:3])
+    assert_close(ours.bounds_check_warning, theirs.bounds_check_warning)
+    with pytest.raises(RuntimeError, match=r"indices|offsets"):
+        build(rowfold.embedding, bounds_check_mode="FATAL").prepare_inputs(**spoiled(theirs, fault))
+
+
+@every_optimizer
+def test_a_scripted_module(optimizer):
+    ours, theirs = pair(optimizer=optimizer)
+    assert_train_alike(torch.jit.script(ours), theirs, weighted=True)
+
+
+def test_assigning_to_the_data_of_an_array():
+    modules = pair(optimizer=ROWWISE)
+    for module in modules:
+        module.weights_host.data = module.weights_host.data.flip(0)
+        module.momentum1_host.data = module.momentum1_host.data + 2
+    assert_train_alike(*modules)
+
+
+@pytest.mark.parametrize("options", [{}, {"multi_avg_fn": swa_utils.get_ema_multi_avg_fn(0.7)}])
+def test_an_averaged_model(options):
+    def averaged(module):
+        average = swa_utils.AveragedModel(module, **options)
+        for seed in range(STEPS):
+            step(module, draw(module, seed), seed)
+            average.update_parameters(module)
+        return average(**draw(module, 0))
+
+    assert_close(*map(averaged, pair(optimizer=ROWWISE)), **FLOAT32)
+
+
+@pytest.mark.parametrize(("precision", "pruning"), [("INT8", None), ("INT4", 0.5), ("FP16", None)])
+def test_the_converter_for_inference(precision, pruning):
+    converters = importlib.import_module("fbgemm_gpu.split_embedding_inference_converter")
+    converter = converters.SplitEmbInferenceConverter(fbgemm.SparseType[precision], pruning)
+    modules = pair(tables=((7, 8), (300, 32)), pooling_mode="MEAN")
+    batch = draw(modules[0], 0, dtype=torch.int32)
+    ours, theirs = (converter.convert_model(torch.nn.Sequential(each))[0] for each in modules)
+    assert type(ours) is type(theirs) is converters.IntNBitTableBatchedEmbeddingBagsCodegen
+    assert_close(ours(**batch), theirs(**batch), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_the_converter_may_be_imported_before_or_after_a_module_is_loaded(order, tmp_path):
+    torch.save(torch.nn.Sequential(build(rowfold.embedding, EVEN)), tmp_path / "model.pt")
+    lines = [
+        "model = torch.load('model.pt', weights_only=False)",
+        "from fbgemm_gpu.split_embedding_inference_converter import *",
+    ]
+    convert = "SplitEmbInferenceConverter(SparseType.INT8, None).convert_model(model)"
+    code = "\n".join(["import torch", *(lines[i] for i in order), f"print({convert})"])
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert "IntNBitTableBatchedEmbeddingBagsCodegen" in printed
 
 
 # Where FBGEMM's CPU build is no oracle. The tests in tests/python use the formulas there.

@@ -1,5 +1,7 @@
 """The tables and their state, as FBGEMM's accessors and attributes show them."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -11,9 +13,35 @@ from rowfold._native.table_calls import (
     state_kinds,
 )
 from rowfold.embedding import _fbgemm
+from rowfold.embedding._checkpoint import check_dense
 from rowfold.embedding._fused import FusedTables
 from rowfold.embedding.enums import FLOAT_TYPES, ComputeDevice, SparseType
 from rowfold.embedding.optimizer import corrects_bias
+
+_BUFFERS = {f"{array}_{place}" for array in _fbgemm.ARRAYS for place in _fbgemm.PLACES}
+
+
+class _Array(torch.nn.Parameter):
+    """A detached view of a module's array, through which assigning to `data` reaches the module."""
+
+    replace: Callable[[Tensor], None]
+
+    @property
+    def data(self) -> Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        self.replace(values)
+        vars(torch._C.TensorBase)["data"].__set__(self, values)
+
+    # A copy has nothing to do with the module.
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.detach().clone()
 
 
 def _buffer(name: str) -> Any:
@@ -71,9 +99,39 @@ class TableViews(FusedTables):
         array: Tensor | None = self._buffers.get(_fbgemm.ARRAYS.get(name, ""))
         if array is None or place not in _fbgemm.PLACES:
             raise ValueError(f"a module with {self._handle.kind} has no buffer {state!r}")
-        return (
-            array.detach() if place == ("host" if self.use_cpu else "dev") else array.new_empty(0)
-        )
+        shown = array.detach() if place == self._place else array.new_empty(0)
+        view: _Array = Tensor._make_subclass(_Array, shown)
+        view.replace = partial(self._replace_array, state)
+        return view
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _BUFFERS:
+            self._replace_array(name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _replace_array(self, name: str, values: Tensor) -> None:
+        """From now on the module reads and trains the memory of `values`, as FBGEMM's does."""
+        old = self.get_optimizer_buffer(name)
+        check_dense(name, values)
+        if values.shape != old.shape or not values.is_contiguous():
+            raise ValueError(
+                f"{name} must be contiguous and have shape {list(old.shape)}, "
+                f"got shape {list(values.shape)} with strides {list(values.stride())}"
+            )
+        array, _, place = name.rpartition("_")
+        if place != self._place:
+            return
+        if (values.dtype, values.device) != (old.dtype, old.device):
+            raise ValueError(
+                f"{name} must be {old.dtype} on {old.device}, got {values.dtype} on "
+                f"{values.device}. To move or cast the tables, call the module's `to`"
+            )
+        getattr(self, _fbgemm.ARRAYS[array]).data = values
+
+    @property
+    def _place(self) -> str:
+        return "host" if self.use_cpu else "dev"
 
     # FBGEMM's attributes. They are computed, so that they stay right when the module is moved.
 

@@ -14,10 +14,11 @@ from rowfold._native.table_calls import (
     UpdateOptions,
 )
 from rowfold._native.torch_arrays import TORCH
-from rowfold.embedding import _fbgemm, _inputs
+from rowfold.embedding import _fbgemm, _inputs, _optimizer_args, _prepared, _script, _tools
 from rowfold.embedding._checkpoint import RECORDS
 from rowfold.embedding._fused import allocate, eager
 from rowfold.embedding._lookup import Lookup
+from rowfold.embedding._optimizer_args import OptimizerArgs
 from rowfold.embedding._views import TableViews
 from rowfold.embedding.enums import (
     FLOAT_TYPES,
@@ -28,7 +29,6 @@ from rowfold.embedding.enums import (
     WeightDecayMode,
     member_of,
 )
-from rowfold.embedding.optimizer import FusedOptimizer, corrects_bias
 
 
 def _warn_of_difference(option: str, optimizer: OptimType, stacklevel: int) -> None:
@@ -49,6 +49,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
     """
 
     bounds_check_warning: Tensor
+    embedding_table_index_type = torch.int64
+    _given_args = OptimizerArgs()
+    _script_link: Tensor
 
     def __init__(
         self,
@@ -75,7 +78,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         **other: Any,
     ) -> None:
         super().__init__()
+        _tools.adapt()
         _fbgemm.check_other(other)
+        self.embedding_table_index_type = other.get("embedding_table_index_type", torch.int64)
         self.embedding_specs = _fbgemm.read_specs(embedding_specs)
         self.feature_table_map = _fbgemm.read_feature_map(
             feature_table_map, len(self.embedding_specs)
@@ -95,24 +100,22 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         self.bounds_check_mode = _fbgemm.read_bounds_check_mode(bounds_check_mode)
         precision = member_of(SparseType, "weights_precision", weights_precision, *FLOAT_TYPES)
         self.output_dtype = member_of(SparseType, "output_dtype", output_dtype, *FLOAT_TYPES)
-        if not max_norm >= 0:
-            raise ValueError(f"max_norm must be at least 0, got {max_norm}")
-        self.max_norm = float(max_norm)
 
         self.optimizer = member_of(OptimType, "optimizer", optimizer)
         self.weight_decay_mode = member_of(WeightDecayMode, "weight_decay_mode", weight_decay_mode)
-        handle = FusedOptimizer(
-            self.optimizer,
-            learning_rate,
-            eps,
-            (beta1, beta2),
-            weight_decay,
-            self.weight_decay_mode,
-            max_gradient if gradient_clipping else None,
-            stochastic_rounding,
+        self._given_args = args = _optimizer_args.among(other)._replace(
+            stochastic_rounding=stochastic_rounding,
+            gradient_clipping=gradient_clipping,
+            max_gradient=max_gradient,
+            max_norm=max_norm,
+            eps=eps,
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=weight_decay,
         )
-        if corrects_bias(handle.kind):
-            handle.param_groups[0]["weight_decay_mode"] = "decouple"
+        mode = self.weight_decay_mode
+        handle = _optimizer_args.make_handle(self.optimizer, learning_rate, args, mode)
+        self.max_norm = float(max_norm)
 
         device = _fbgemm.read_device(device, self.embedding_specs[0][3])
         weights = allocate((sum(sizes),), precision.as_dtype(), device).zero_()
@@ -123,17 +126,23 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         self.register_buffer("bounds_check_warning", repaired, persistent=False)
         self._fuse(handle)
         self._warn_of_decay()
-        if self.max_norm and handle.kind != "rowwise_adagrad":
-            _warn_of_difference("max_norm", self.optimizer, stacklevel=3)
+        self._warn_of_max_norm()
 
-    @eager
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        torch.nn.Module.__setstate__(self, state)
+        _tools.adapt()
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        _script.prepare(self)
+        return self
+
     def forward(
         self,
         indices: Tensor,
         offsets: Tensor,
         per_sample_weights: Tensor | None = None,
         feature_requires_grad: Tensor | None = None,
-        batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
+        batch_size_per_feature_per_rank: list[list[int]] | None = None,
         total_unique_indices: int | None = None,
         hash_zch_identities: Tensor | None = None,
         hash_zch_runtime_meta: Tensor | None = None,
@@ -145,35 +154,37 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         The result is `[B, total_D]`, or `[len(indices), dim]` with no pooling. With variable batch
         sizes it is flat: for each rank, a `[bags, dim]` block for each feature.
         """
-        _fbgemm.refuse(
-            {
-                "hash_zch_identities": hash_zch_identities,
-                "hash_zch_runtime_meta": hash_zch_runtime_meta,
-                "vbe_output": vbe_output,
-                "vbe_output_offsets": vbe_output_offsets,
-            }
-        )
-        weights, batch_sizes = self.weights, batch_size_per_feature_per_rank
-        TORCH.check("the weights", weights)
-        _inputs.check_vector("indices", indices, weights)
-        _inputs.check_vector("offsets", offsets, weights)
-        if isinstance(per_sample_weights, Tensor) and not per_sample_weights.is_floating_point():
-            per_sample_weights = per_sample_weights.float()
-        scales = _inputs.flat_sample_weights(per_sample_weights, indices, weights)
-        wanted = self._wanted(feature_requires_grad)
-        pooled = self.pooling_mode != PoolingMode.NONE
-        if not pooled and (scales is not None or batch_sizes is not None):
-            name = "batch_size_per_feature_per_rank" if scales is None else "per_sample_weights"
-            raise ValueError(f"{name} needs PoolingMode.SUM or MEAN, got NONE")
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            return _script.look_up(  # type: ignore[no-any-return]
+                self._script_link,
+                self.weights,
+                indices,
+                offsets,
+                per_sample_weights,
+                feature_requires_grad,
+                batch_size_per_feature_per_rank,
+                vbe_output,
+                vbe_output_offsets,
+            )
+        optional = per_sample_weights, feature_requires_grad, batch_size_per_feature_per_rank
+        return self._look_up(indices, offsets, *optional, vbe_output, vbe_output_offsets)
 
-        # Ids before the first bag are not looked up. On a GPU, asking would wait for the stream.
-        first = int(offsets[0]) if pooled and offsets.is_cpu and len(offsets) > 0 else 0
-        if 0 < first <= len(indices):
-            indices, offsets = indices[first:], offsets - first
-            scales = None if scales is None else scales[first:]
-        batch = self._batch(indices, offsets, batch_sizes)
+    @eager
+    def _look_up(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None,
+        feature_requires_grad: Tensor | None,
+        batch_sizes: Sequence[Sequence[int]] | None,
+        vbe_output: Tensor | None,
+        vbe_output_offsets: Tensor | None,
+    ) -> Tensor:
+        _fbgemm.refuse({"vbe_output": vbe_output, "vbe_output_offsets": vbe_output_offsets})
+        wanted = self._wanted(feature_requires_grad)
+        batch, scales = self._read_inputs(indices, offsets, per_sample_weights, batch_sizes)
         shape: tuple[int, ...] = (batch.out_size,)
-        if not pooled:
+        if self.pooling_mode == PoolingMode.NONE:
             shape = (len(indices), self.max_D)
         elif batch_sizes is None:
             shape = ((len(offsets) - 1) // len(self.feature_table_map), self.total_D)
@@ -187,6 +198,61 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         out = lookup.run(self.placeholder_autograd_tensor, scales)
         self.fused_step.fill_(step)
         return out
+
+    def prepare_inputs(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None = None,
+        batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
+        force_cast_input_types: bool = True,
+        prefetch_pipeline: bool = False,
+        vbe_output: Tensor | None = None,
+        vbe_output_offsets: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor | None, _prepared.VBEMetadata]:
+        """Check the inputs as `forward` does. Returns them cast and repaired, with their layout."""
+        _fbgemm.refuse({"vbe_output": vbe_output, "vbe_output_offsets": vbe_output_offsets})
+        sizes, scales = batch_size_per_feature_per_rank, per_sample_weights
+        self._read_inputs(indices, offsets, scales, sizes)
+        starts = self._first_bags(offsets, sizes)[:-1]
+        indices, offsets = _prepared.repaired(indices, offsets, self.rows_per_table, starts)
+        if force_cast_input_types or indices.dtype != offsets.dtype:
+            indices = indices.int() if self.embedding_table_index_type == torch.int32 else indices
+            offsets, scales = offsets.to(indices.dtype), None if scales is None else scales.float()
+        dims = self.feature_dims.tolist()
+        layout = _prepared.describe(sizes, dims, offsets) if sizes else _prepared.VBEMetadata()
+        return indices, offsets, scales, layout
+
+    def _read_inputs(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None,
+        batch_sizes: Sequence[Sequence[int]] | None,
+    ) -> tuple[Batch, Tensor | None]:
+        weights = self.weights
+        TORCH.check("the weights", weights)
+        _inputs.check_vector("indices", indices, weights)
+        _inputs.check_vector("offsets", offsets, weights)
+        if isinstance(per_sample_weights, Tensor) and not per_sample_weights.is_floating_point():
+            per_sample_weights = per_sample_weights.float()
+        scales = _inputs.flat_sample_weights(per_sample_weights, indices, weights)
+        pooled = self.pooling_mode != PoolingMode.NONE
+        if not pooled and (scales is not None or batch_sizes is not None):
+            name = "batch_size_per_feature_per_rank" if scales is None else "per_sample_weights"
+            raise ValueError(f"{name} needs PoolingMode.SUM or MEAN, got NONE")
+
+        # Ids before the first bag are not looked up. On a GPU, asking would wait for the stream.
+        first = int(offsets[0]) if pooled and offsets.is_cpu and len(offsets) > 0 else 0
+        if 0 < first <= len(indices):
+            indices, offsets = indices[first:], offsets - first
+            scales = None if scales is None else scales[first:]
+        return self._batch(indices, offsets, batch_sizes), scales
+
+    def _first_bags(self, offsets: Tensor, sizes: Sequence[Sequence[int]] | None) -> list[int]:
+        """Where each feature's bags start, and where the last one's end."""
+        features = len(self.feature_table_map)
+        return [0, *accumulate(map(sum, sizes or [[(len(offsets) - 1) // features]] * features))]
 
     def _wanted(self, flags: Tensor | None) -> Tensor | None:
         if flags is None:
@@ -245,8 +311,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         empty = [feature for feature, t in enumerate(tables) if self.embedding_specs[t][0] == 0]
         if not empty:
             return
-        fixed = [[(len(offsets) - 1) // len(tables)]] * len(tables)
-        bounds = offsets[[0, *accumulate(map(sum, batch_sizes or fixed))]].tolist()
+        bounds = offsets[self._first_bags(offsets, batch_sizes)].tolist()
         for feature in empty:
             if (count := bounds[feature + 1] - bounds[feature]) > 0:
                 raise _inputs.BadIdError(
@@ -287,6 +352,21 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
             )
         elif self._handle.kind in ("sgd", "adagrad"):
             _warn_of_difference("weight_decay", self.optimizer, stacklevel=4)
+
+    def _warn_of_max_norm(self) -> None:
+        if self.max_norm and self._handle.kind != "rowwise_adagrad":
+            _warn_of_difference("max_norm", self.optimizer, stacklevel=4)
+
+    @property
+    def optimizer_args(self) -> OptimizerArgs:
+        """The optimizer's settings, as a named tuple. Assign another to change them."""
+        return _optimizer_args.read(self)
+
+    @optimizer_args.setter
+    def optimizer_args(self, args: OptimizerArgs) -> None:
+        _optimizer_args.write(self, args)
+        self._warn_of_decay()
+        self._warn_of_max_norm()
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
         for table in self.split_embedding_weights():

@@ -1,5 +1,6 @@
 """FBGEMM's interface: options, bounds checks, accessors and autograd."""
 
+import copy
 import enum
 import warnings
 from functools import partial
@@ -428,3 +429,99 @@ def test_a_compiled_model_updates_as_an_eager_one_does():
 
     torch.compiler.reset()
     assert_equal(run(lambda f: torch.compile(f, backend="aot_eager")), run(lambda f: f))
+
+
+@pytest.mark.parametrize("name", ["weights_host", "momentum1_host"])
+@pytest.mark.parametrize("how", ["data", "tensor", "parameter"])
+def test_an_array_can_be_replaced(name, how):
+    module, plain = (tables(SHAPES, kind="adagrad") for _ in "ab")
+    values = torch.arange(22.0)
+    getattr(plain, name).copy_(values)
+    if how == "data":
+        view = getattr(module, name)
+        view.data = values
+        assert_equal(view.data, values)
+    else:
+        setattr(module, name, values if how == "tensor" else torch.nn.Parameter(values))
+    assert_equal(train_step(module, IDS, OFFSETS), train_step(plain, IDS, OFFSETS))
+    assert_equal(module.state_dict(), plain.state_dict())
+    assert_equal(values, getattr(plain, name).data)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("weights_host", torch.ones(21), "have shape [22], got shape [21]"),
+        ("weights_host", torch.ones(44)[::2], "with strides [2]"),
+        ("weights_host", torch.ones(22).half(), "must be torch.float32 on cpu, got torch.float16"),
+        ("weights_host", [1.0] * 22, "must be a tensor, got list"),
+        ("weights_dev", torch.ones(22), "have shape [0], got shape [22]"),
+    ],
+)
+def test_an_array_that_does_not_fit_is_refused(name, values, message):
+    module = tables(SHAPES)
+    with raises(ValueError, message):
+        getattr(module, name).data = values
+    assert_equal(module.weights, tables(SHAPES).weights)
+
+
+def test_optimizer_args_that_are_assigned_act_like_those_given_at_first():
+    settings = {"eps": 0.5, "gradient_clipping": True, "max_gradient": 0.2, "max_norm": 1.5}
+    settings |= {"weight_decay": 0.1, "weight_decay_mode": WeightDecayMode.L2.value, "eta": 3}
+    given, changed = (tables(SHAPES, kind="rowwise_adagrad", **each) for each in (settings, {}))
+    args = changed.optimizer_args
+    with raises(ValueError, "beta1 must be at least 0"):
+        changed.optimizer_args = args._replace(eps=2, beta1=-1)
+    with raises(NotImplementedError, "use_rowwise_bias_correction"):
+        changed.optimizer_args = args._replace(eps=2, use_rowwise_bias_correction=True)
+    assert changed.optimizer_args == args
+    changed.optimizer_args = args._replace(**settings)
+    assert changed.optimizer_args == given.optimizer_args != args
+    for module in (given, changed):
+        train_step(module, IDS, OFFSETS)
+    assert_equal(changed.state_dict(), given.state_dict())
+
+
+def test_the_arguments_for_streaming_have_no_effect():
+    out = tables(SHAPES)(IDS, OFFSETS, hash_zch_identities=IDS * 9, hash_zch_runtime_meta=IDS)
+    assert_equal(out, tables(SHAPES)(IDS, OFFSETS))
+
+
+class Model(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.tables = tables(SHAPES, kind=kind)
+
+    def forward(self, ids, offsets, scales):
+        return self.tables(ids, offsets, per_sample_weights=scales).sin() / self.tables.total_D
+
+
+@pytest.mark.parametrize("kind", ["sgd", "adam"])
+def test_a_scripted_model_trains_and_resumes_as_an_eager_one_does(kind):
+    original, plain = Model(kind), Model(kind)
+    scripted = torch.jit.script(original)
+    for step in range(4):
+        results = []
+        for model in (scripted, plain):
+            model.tables.set_learning_rate(0.1 * step)
+            scales = randn(5).requires_grad_()
+            results.append([train_step(model, IDS, OFFSETS, scales), scales.grad])
+        assert_equal(*results)
+    assert_equal(scripted.tables.split_embedding_weights(), plain.tables.split_embedding_weights())
+    resumed = torch.jit.script(Model(kind))
+    resumed.load_state_dict(scripted.state_dict())
+    for model in (scripted, original, resumed, copy.deepcopy(original)):
+        assert_equal(model.state_dict(), plain.state_dict())
+
+
+def test_a_scripted_module_takes_the_other_arguments():
+    scripted, plain = torch.jit.script(tables(SHAPES)), tables(SHAPES)
+    options = {SIZES: [[1, 2], [1, 0]], "feature_requires_grad": longs(1, 0)}
+    assert_equal(*(train_step(each, IDS, OFFSETS, **options) for each in (scripted, plain)))
+    assert_equal(scripted.weights, plain.weights)
+
+
+@pytest.mark.parametrize("change", [copy.deepcopy, torch.nn.Module.half])
+def test_a_scripted_module_that_has_left_its_tables_raises(change):
+    with raises(RuntimeError, "call torch.jit.script again"):
+        change(torch.jit.script(tables(SHAPES)))(IDS, OFFSETS)

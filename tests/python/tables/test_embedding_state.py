@@ -243,3 +243,26 @@ def test_version_1_still_loads(name):
     settings = {"lr": 0.3, "eps": 1e-8, "beta1": 0.6, "beta2": 0.999, "weight_decay": 0}
     assert module.fused_optimizer.hyper_parameters() == settings
     assert train(module, [2]).fused_step == 3
+
+
+@pytest.mark.parametrize("use_buffers", [False, True])
+def test_an_averaged_model_averages_the_tables(use_buffers):
+    module = make("split", dtype=torch.float32)
+    average = torch.optim.swa_utils.AveragedModel(
+        nn.Sequential(module), avg_fn=lambda a, b, _: (a + b) / 2, use_buffers=use_buffers
+    )
+    history = []
+    for step in range(2):
+        history.append(train(module, [step]).weights.clone())
+        average.update_parameters(nn.Sequential(module))
+    assert_equal(average.module[0].weights, sum(history) / 2)
+    untouched = train(make("split", dtype=torch.float32), range(2))
+    assert_equal(module.state_dict(), untouched.state_dict())
+    assert [each.numel() for each in (*module.parameters(), *average.parameters())] == [0, 0]
+
+
+def test_a_copy_of_an_array_is_a_plain_tensor():
+    module = trained("split")
+    for copied in (through_a_file(module.weights_host), copy.deepcopy(module.weights_host)):
+        assert type(copied) is torch.Tensor
+        assert_equal(copied, module.weights)
