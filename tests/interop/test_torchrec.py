@@ -30,6 +30,7 @@ import torchrec_cases as cases
 from torch.testing import assert_close
 from torchrec import DataType
 from torchrec.datasets.utils import Batch
+from torchrec.distributed.embeddingbag import ShardedEmbeddingBagCollection
 from torchrec.distributed.sharding.dynamic_sharding import output_sharding_plan_delta_single
 from torchrec.distributed.sharding_plan import (
     column_wise,
@@ -41,6 +42,8 @@ from torchrec.distributed.sharding_plan import (
 )
 from torchrec.distributed.train_pipeline import TrainPipelineSparseDist
 from torchrec.distributed.types import ShardingEnv2D
+from torchrec.distributed.utils import EmbeddingQuantizationUtils
+from torchrec.inference.modules import quantize_embeddings
 from torchrec.models.dlrm import DLRMTrain
 from torchrec.modules.feature_processor_ import PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
@@ -286,9 +289,77 @@ def test_adam_resumes_in_place_under_another_plan(tmp_path):
     second.schedule.step()
     dcp.save(first.state(), checkpoint_id=tmp_path)
     dcp.load(second.state(), checkpoint_id=tmp_path)
-    second.optimizer.set_optimizer_step(2)
     for step in range(2, 5):
         assert_close(second.step(step), first.step(step), **FLOAT32)
+
+
+def adam_and_its_successor(model=Clicks):
+    setup = Setup(PLANNED, model, torch.optim.Adam, EPS)
+    first, second = Trainer(OURS, setup), Trainer(OURS, setup, seed=1)
+    for step in range(2):
+        first.step(step)
+        second.schedule.step()
+    return first, second
+
+
+def assert_continue_alike(first, second):
+    for step in range(2, 4):
+        assert_close(second.step(step), first.step(step), rtol=0, atol=0)
+    assert_close(local(second.state()), local(first.state()), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("model", [Clicks, Sequences])
+@on_ranks(2)
+def test_adam_resumes_from_a_state_dict(model):
+    first, second = adam_and_its_successor(model)
+    second.load(first.state())
+    assert_continue_alike(first, second)
+
+
+@pytest.mark.parametrize("distributed", [False, True])
+@on_ranks(2)
+def test_a_checkpoint_without_adams_count_loads_and_warns(distributed, tmp_path):
+    first, second = adam_and_its_successor()
+    old = first.state()
+    old["optimizer"] = {"state": old["optimizer"]["state"]}
+    dcp.save(old, checkpoint_id=tmp_path)
+    load = partial(dcp.load, second.state(), checkpoint_id=tmp_path)
+    with pytest.warns(UserWarning, match="no count of steps"):
+        load() if distributed else second.load(old)
+    second.optimizer.set_optimizer_step(2)
+    assert_continue_alike(first, second)
+    with pytest.raises(dcp.CheckpointException, match="Missing key"):
+        dcp.load(second.state() | {"other": torch.ones(1)}, checkpoint_id=tmp_path)
+
+
+@on_ranks(2)
+def test_the_optimizer_of_a_single_table_has_adams_count():
+    first, _ = adam_and_its_successor(Pooled)
+    lookups = first.model.module.tables._lookups
+    weights = [weight for each in lookups for _, weight in each.named_parameters_by_table()]
+    saved = [weight._in_backward_optimizers[0].state_dict() for weight in weights]
+    assert {int(each["rowfold_steps"][""]) for each in saved} == {2}
+
+
+@on_ranks(2)
+def test_casting_the_tables_in_place_is_refused():
+    ours, theirs = pair(LAYOUTS["mixed"])
+    with pytest.raises(NotImplementedError, match="EmbeddingQuantizationUtils is not implemented"):
+        EmbeddingQuantizationUtils().quantize_embedding_modules(ours.model, DataType.FP16)
+    assert_close(ours.step(0), theirs.step(0), **FLOAT32)
+
+
+@on_ranks(2)
+def test_a_quantizer_that_is_told_of_torchrecs_sharded_collection_finds_ours():
+    class Quantized(torch.nn.Module):
+        @classmethod
+        def from_float(cls, module):
+            return cls()
+
+    kind = ShardedEmbeddingBagCollection
+    for trainer in pair(ON_RANK_0, model=Pooled):
+        quantize_embeddings(trainer.model.module, torch.qint8, True, [kind], {kind: Quantized})
+        assert isinstance(trainer.model.module.tables, Quantized)
 
 
 @on_ranks(2)

@@ -1,7 +1,8 @@
 """TorchRec's sharded collections, with rowfold's lookups. Communication stays TorchRec's."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from torchrec.distributed import embedding, embeddingbag
@@ -47,36 +48,46 @@ def _warn_of_fbgemm(shards: list[Shard]) -> None:
         warnings.warn(f"rowfold leaves {', '.join(tables)} on FBGEMM: {reason}", stacklevel=2)
 
 
-class ShardedEmbeddingBagCollection(embeddingbag.ShardedEmbeddingBagCollection):
-    def _create_lookups(self) -> None:
-        self.rowfold_shards: list[Shard] = []
-        for kind, sharding in zip(self._sharding_types, self._embedding_shardings, strict=True):
-            self.rowfold_shards += (shards := _judge(sharding))
-            if _has_own_kernel(shards, sharding._rank):
-                lookup = BagLookup(
-                    sharding._grouped_embedding_configs_per_rank[sharding._rank],
-                    sharding._device,
-                    sharding._pg,
-                    sharding_type=_SPLIT_BAGS.get(kind),
-                    env=sharding._env,
-                )
-            else:
-                lookup = sharding.create_lookup()
-            self._lookups.append(lookup)
-        _warn_of_fbgemm(self.rowfold_shards)
+def _create_bag_lookups(module: Any) -> None:
+    module.rowfold_shards = []
+    for kind, sharding in zip(module._sharding_types, module._embedding_shardings, strict=True):
+        module.rowfold_shards += (shards := _judge(sharding))
+        if _has_own_kernel(shards, sharding._rank):
+            lookup = BagLookup(
+                sharding._grouped_embedding_configs_per_rank[sharding._rank],
+                sharding._device,
+                sharding._pg,
+                sharding_type=_SPLIT_BAGS.get(kind),
+                env=sharding._env,
+            )
+        else:
+            lookup = sharding.create_lookup()
+        module._lookups.append(lookup)
+    _warn_of_fbgemm(module.rowfold_shards)
 
 
-class ShardedEmbeddingCollection(embedding.ShardedEmbeddingCollection):
-    def _create_lookups(self) -> None:
-        self.rowfold_shards: list[Shard] = []
-        for sharding in self._sharding_type_to_sharding.values():
-            self.rowfold_shards += (shards := _judge(sharding))
-            if _has_own_kernel(shards, sharding._rank):
-                groups = sharding._grouped_embedding_configs_per_rank[sharding._rank]
-                lookup = SequenceLookup(groups, sharding._pg, sharding._device, sharding._env)
-            else:
-                lookup = sharding.create_lookup()
-            if self.enable_embedding_update and sharding.enable_embedding_update:
-                self._updates.append(sharding.create_update(lookup))
-            self._lookups.append(lookup)
-        _warn_of_fbgemm(self.rowfold_shards)
+def _create_sequence_lookups(module: Any) -> None:
+    module.rowfold_shards = []
+    for sharding in module._sharding_type_to_sharding.values():
+        module.rowfold_shards += (shards := _judge(sharding))
+        if _has_own_kernel(shards, sharding._rank):
+            groups = sharding._grouped_embedding_configs_per_rank[sharding._rank]
+            lookup = SequenceLookup(groups, sharding._pg, sharding._device, sharding._env)
+        else:
+            lookup = sharding.create_lookup()
+        if module.enable_embedding_update and sharding.enable_embedding_update:
+            module._updates.append(sharding.create_update(lookup))
+        module._lookups.append(lookup)
+    _warn_of_fbgemm(module.rowfold_shards)
+
+
+def _build(kind: Any, create_lookups: Callable[[Any], None], *args: Any, **options: Any) -> Any:
+    # It is no subclass, since tools such as torch's quantizer find a module by its exact type.
+    module = kind.__new__(kind)
+    vars(module)["_create_lookups"] = partial(create_lookups, module)
+    kind.__init__(module, *args, **options)
+    return module
+
+
+sharded_bags = partial(_build, embeddingbag.ShardedEmbeddingBagCollection, _create_bag_lookups)
+sharded_sequences = partial(_build, embedding.ShardedEmbeddingCollection, _create_sequence_lookups)

@@ -24,6 +24,8 @@ from rowfold.embedding import (
     SplitTableBatchedEmbeddingBagsCodegen,
 )
 from rowfold.embedding._inputs import MAX_ROWS
+from rowfold.embedding.optimizer import corrects_bias
+from rowfold.torchrec._steps import keep_in_checkpoints
 
 DENSE = "TorchRec trains it as a dense parameter"
 
@@ -88,6 +90,8 @@ def _attach(kernel: Any, pooling: Any, device: torch.device | None) -> None:
         )
     kernel._emb_module = _build(group, pooling, device)
     kernel._optim = stock.EmbeddingFusedOptimizer(group, kernel._emb_module, kernel._pg)
+    if corrects_bias(kernel._emb_module.fused_optimizer.kind):
+        keep_in_checkpoints()
     kernel.init_parameters()
 
 

@@ -7,7 +7,7 @@ from torchrec.distributed import embedding, embeddingbag, fp_embeddingbag, shard
 from torchrec.distributed.types import ModuleSharder, ParameterSharding, ShardingEnv
 from torchrec.modules.embedding_modules import EmbeddingBagCollection, EmbeddingCollection
 
-from rowfold.torchrec._collections import ShardedEmbeddingBagCollection, ShardedEmbeddingCollection
+from rowfold.torchrec._collections import sharded_bags, sharded_sequences
 
 
 class EmbeddingBagCollectionSharder(embeddingbag.EmbeddingBagCollectionSharder):
@@ -20,8 +20,8 @@ class EmbeddingBagCollectionSharder(embeddingbag.EmbeddingBagCollectionSharder):
         env: ShardingEnv,
         device: torch.device | None = None,
         module_fqn: str | None = None,
-    ) -> ShardedEmbeddingBagCollection:
-        return ShardedEmbeddingBagCollection(
+    ) -> embeddingbag.ShardedEmbeddingBagCollection:
+        return sharded_bags(
             module,
             params,
             env,
@@ -43,8 +43,8 @@ class EmbeddingCollectionSharder(embedding.EmbeddingCollectionSharder):
         env: ShardingEnv,
         device: torch.device | None = None,
         module_fqn: str | None = None,
-    ) -> ShardedEmbeddingCollection:
-        return ShardedEmbeddingCollection(
+    ) -> embedding.ShardedEmbeddingCollection:
+        return sharded_sequences(
             module,
             params,
             env,
