@@ -345,6 +345,12 @@ def test_a_scripted_module(optimizer):
     assert_train_alike(torch.jit.script(ours), theirs, weighted=True)
 
 
+@pytest.mark.parametrize("names", [None, [], ["b", "b"], ["b", "a", "b"]])
+def test_the_name_for_logging(names):
+    ours, theirs = pair()
+    assert ours.get_table_name_for_logging(names) == theirs.get_table_name_for_logging(names)
+
+
 def test_assigning_to_the_data_of_an_array():
     modules = pair(optimizer=ROWWISE)
     for module in modules:

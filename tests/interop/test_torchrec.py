@@ -436,6 +436,7 @@ def test_what_else_stays_on_fbgemm():
     assert "stash_weights is not" in reason(stash_weights=True)
     assert "over 2147483647 rows" in reason(local_rows=2**31)
     assert "LARS_SGD is not" in reason(options={"optimizer": fbgemm.OptimType.LARS_SGD})
+    assert "buffers is not" in reason(options={"preallocated_host_buffers": {}})
     assert "streaming is not" in reason(options={"enable_raw_embedding_streaming": True})
 
 

@@ -52,7 +52,6 @@ _NOT_IMPLEMENTED = {
     "global_weight_decay",
     "is_qr_tbe",
     "multipass_prefetch_config",
-    "preallocated_host_buffers",
     "prefetch_pipeline",
     "stats_reporter_config",
     "tbe_input_multiplexer_config",
@@ -63,6 +62,10 @@ _BUNDLES = {"extra_optimizer_config", "record_cache_metrics"}
 # A checkpoint has each of these arrays once for each place, and empty where no table lives.
 ARRAYS = {"weights": "weights", "momentum1": "first_state", "momentum2": "second_state"}
 PLACES = ("host", "dev", "uvm")
+
+
+class BadBufferError(ValueError, AssertionError):
+    """Also an AssertionError, which is what callers of FBGEMM catch."""
 
 
 def check_other(options: Mapping[str, Any]) -> None:
@@ -133,6 +136,27 @@ def read_device(device: Any, compute: ComputeDevice) -> torch.device:
     if result.type not in (kind, "meta"):
         raise ValueError(f"device must be {kind} as embedding_specs says, or meta, got {result}")
     return result
+
+
+def read_host_buffers(
+    given: Mapping[str, Tensor], needed: Mapping[str, tuple[int, torch.dtype]], device: torch.device
+) -> dict[str, Tensor]:
+    """`preallocated_host_buffers` under rowfold's names. `needed` has each size and dtype."""
+    for name, array in given.items():
+        if name not in needed:
+            raise BadBufferError(
+                f"preallocated_host_buffers may hold only {', '.join(needed)}, got {name!r}"
+            )
+        check_dense(f"preallocated_host_buffers[{name!r}]", array)
+        size, dtype = needed[name]
+        fits = (array.shape, array.dtype, array.device.type) == ((size,), dtype, device.type)
+        if not (fits and array.is_contiguous()):
+            raise BadBufferError(
+                f"preallocated_host_buffers[{name!r}] must be contiguous, of shape {[size]} and "
+                f"{dtype} on {device}, got shape {list(array.shape)}, strides "
+                f"{list(array.stride())} and {array.dtype} on {array.device}"
+            )
+    return {ARRAYS[name]: array.detach() for name, array in given.items()}
 
 
 def read_bounds_check_mode(mode: object) -> BoundsCheckMode:

@@ -73,7 +73,7 @@ class FusedTables(torch.nn.Module):
             self.fused_step = torch.zeros(1, dtype=torch.int64, device="cpu")
             self.fused_seed = torch.zeros(1, dtype=torch.int64, device="cpu")
         for name in _checkpoint.STATES:
-            self.register_buffer(name, None)
+            self.register_buffer(name, self._buffers.get(name))
         self._settle_state()
 
     def _settle_state(self) -> None:

@@ -1,6 +1,6 @@
 """The tables and their state, as FBGEMM's accessors and attributes show them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -14,7 +14,7 @@ from rowfold._native.table_calls import (
 )
 from rowfold.embedding import _fbgemm
 from rowfold.embedding._checkpoint import check_dense
-from rowfold.embedding._fused import FusedTables
+from rowfold.embedding._fused import FusedTables, allocate
 from rowfold.embedding.enums import FLOAT_TYPES, ComputeDevice, SparseType
 from rowfold.embedding.optimizer import corrects_bias
 
@@ -65,6 +65,22 @@ class TableViews(FusedTables):
     def _table_shapes(self) -> list[tuple[int, int]]:
         # The kernels repair a bad id to row 0, so an empty table keeps a row that no view shows.
         return [(max(rows, 1), dim) for rows, dim, _, _ in self.embedding_specs]
+
+    def _hold_arrays(
+        self, given: Mapping[str, Tensor], precision: SparseType, kind: str, device: torch.device
+    ) -> None:
+        """Take the caller's arrays. Other weights start at zero, and `_fuse` makes other state."""
+        shapes, dtype = self._table_shapes(), precision.as_dtype()
+        size, rows = sum(rows * dim for rows, dim in shapes), sum(rows for rows, _ in shapes)
+        needed = {"weights": (size, dtype)}
+        for name, state in zip(("momentum1", "momentum2"), state_kinds(kind), strict=True):
+            if state != StateKind.none:
+                needed[name] = (rows if state == StateKind.row else size, torch.float32)
+        arrays = _fbgemm.read_host_buffers(given, needed, device)
+        if "weights" not in arrays:
+            arrays["weights"] = allocate((size,), dtype, device).zero_()
+        for name in _fbgemm.ARRAYS.values():
+            self.register_buffer(name, arrays.get(name))
 
     def _split(self, flat: Tensor, by_row: bool = False) -> list[Tensor]:
         shapes = [(rows,) if by_row else (rows, dim) for rows, dim in self._table_shapes()]

@@ -16,7 +16,7 @@ from rowfold._native.table_calls import (
 from rowfold._native.torch_arrays import TORCH
 from rowfold.embedding import _fbgemm, _inputs, _optimizer_args, _prepared, _script, _tools
 from rowfold.embedding._checkpoint import RECORDS
-from rowfold.embedding._fused import allocate, eager
+from rowfold.embedding._fused import eager
 from rowfold.embedding._lookup import Lookup
 from rowfold.embedding._optimizer_args import OptimizerArgs
 from rowfold.embedding._views import TableViews
@@ -75,6 +75,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         device: Any = None,
         bounds_check_mode: BoundsCheckMode = BoundsCheckMode.WARNING,
         table_names: Sequence[str] | None = None,
+        preallocated_host_buffers: Mapping[str, Tensor] | None = None,
         **other: Any,
     ) -> None:
         super().__init__()
@@ -118,11 +119,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         self.max_norm = float(max_norm)
 
         device = _fbgemm.read_device(device, self.embedding_specs[0][3])
-        weights = allocate((sum(sizes),), precision.as_dtype(), device).zero_()
-        self.register_buffer("weights", weights)
+        self._hold_arrays(preallocated_host_buffers or {}, precision, handle.kind, device)
         # Autograd calls a backward pass only for something that requires a gradient.
         self.placeholder_autograd_tensor = torch.nn.Parameter(torch.empty(0, device=device))
-        repaired = weights.new_zeros(1, dtype=torch.int64)
+        repaired = self.weights.new_zeros(1, dtype=torch.int64)
         self.register_buffer("bounds_check_warning", repaired, persistent=False)
         self._fuse(handle)
         self._warn_of_decay()
@@ -405,6 +405,11 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
 
     def reset_cache_states(self) -> None:
         """There is no cache to empty."""
+
+    @staticmethod
+    def get_table_name_for_logging(table_names: Sequence[str] | None) -> str:
+        names = ["<Unknown>"] if table_names is None else sorted({*table_names})
+        return names[0] if len(names) == 1 else f"<{len(names)} tables>: {names}"
 
     def extra_repr(self) -> str:
         return (

@@ -48,6 +48,8 @@ def obstacle(
                 return f"{table.name}'s {option} is not implemented"
     if sum(max(table.local_rows, 1) for table in group.embedding_tables) > MAX_ROWS:
         return f"the tables that share its kernel have over {MAX_ROWS} rows"
+    if (group.fused_params or {}).get("preallocated_host_buffers") is not None:
+        return "preallocated_host_buffers is not implemented for sharded tables"
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The rank that holds the group will warn.

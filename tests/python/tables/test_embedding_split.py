@@ -465,6 +465,35 @@ def test_an_array_that_does_not_fit_is_refused(name, values, message):
     assert_equal(module.weights, tables(SHAPES).weights)
 
 
+@pytest.mark.parametrize("names", [["weights", "momentum1", "momentum2"], ["momentum2"]])
+def test_preallocated_buffers_are_kept_and_trained_in_place(names):
+    sizes, kind = {"weights": 22, "momentum1": 22, "momentum2": 8}, OptimType.PARTIAL_ROWWISE_ADAM
+    buffers = {name: torch.arange(sizes[name]).float() for name in names}
+    module = Tables(specs(SHAPES), optimizer=kind, preallocated_host_buffers=buffers)
+    plain = Tables(specs(SHAPES), optimizer=kind)
+    arrays = {name: plain.get_optimizer_buffer(f"{name}_host").data for name in names}
+    for name in names:
+        arrays[name].copy_(torch.arange(sizes[name]))
+    assert_equal(train_step(module, IDS, OFFSETS), train_step(plain, IDS, OFFSETS))
+    assert_equal([buffers, module.state_dict()], [arrays, plain.state_dict()])
+
+
+@pytest.mark.parametrize(
+    ("buffers", "message"),
+    [
+        ({"momentum1": torch.ones(22)}, "may hold only weights, got 'momentum1'"),
+        ({"weights": torch.ones(2, 11)}, "got shape [2, 11]"),
+        ({"weights": torch.ones(44)[::2]}, "strides [2]"),
+        ({"weights": torch.ones(22).half()}, "torch.float16 on cpu"),
+        ({"weights": torch.ones(22, device="meta")}, "torch.float32 on meta"),
+    ],
+)
+def test_preallocated_buffers_that_do_not_fit(buffers, message):
+    for error in (ValueError, AssertionError):
+        with raises(error, message):
+            Tables(specs(SHAPES), preallocated_host_buffers=buffers)
+
+
 def test_optimizer_args_that_are_assigned_act_like_those_given_at_first():
     settings = {"eps": 0.5, "gradient_clipping": True, "max_gradient": 0.2, "max_norm": 1.5}
     settings |= {"weight_decay": 0.1, "weight_decay_mode": WeightDecayMode.L2.value, "eta": 3}
