@@ -351,6 +351,16 @@ def test_the_name_for_logging(names):
     assert ours.get_table_name_for_logging(names) == theirs.get_table_name_for_logging(names)
 
 
+@pytest.mark.parametrize("first_only", [False, True])
+def test_writing_back(first_only):
+    config = fbgemm.UserEnabledConfigDefinition(
+        use_writeback_bwd_prehook=True, writeback_first_feature_only=first_only
+    )
+    ours, theirs = pair(tables=EVEN, pooling_mode="NONE", extra_optimizer_config=config)
+    batch = {"indices": torch.arange(3 * BATCH) ** 2 % 7, "offsets": torch.arange(3 * BATCH + 1)}
+    assert_close(step(ours, batch), step(theirs, batch), **FLOAT32)
+
+
 def test_assigning_to_the_data_of_an_array():
     modules = pair(optimizer=ROWWISE)
     for module in modules:

@@ -57,8 +57,9 @@ _NOT_IMPLEMENTED = {
     "tbe_input_multiplexer_config",
     "uvm_non_rowwise_momentum",
 }
-# These are bundles of switches, accepted while all are off.
+# These are bundles of switches, accepted while all are off but those of write-back.
 _BUNDLES = {"extra_optimizer_config", "record_cache_metrics"}
+_WRITEBACK = {"precompute_writeback", "use_writeback_bwd_prehook", "writeback_first_feature_only"}
 # A checkpoint has each of these arrays once for each place, and empty where no table lives.
 ARRAYS = {"weights": "weights", "momentum1": "first_state", "momentum2": "second_state"}
 PLACES = ("host", "dev", "uvm")
@@ -76,7 +77,8 @@ def check_other(options: Mapping[str, Any]) -> None:
         elif name in _BUNDLES:
             if value is not None:
                 switches = value._asdict() if isinstance(value, tuple) else vars(value)  # type: ignore[attr-defined]
-                refuse({f"{name}.{switch}": on for switch, on in switches.items()})
+                others = sorted(switches.keys() - _WRITEBACK)
+                refuse({f"{name}.{switch}": switches[switch] for switch in others})
         elif name == "optimizer_state_dtypes":
             for dtype in (value or {}).values():
                 member_of(SparseType, name, dtype, SparseType.FP32)

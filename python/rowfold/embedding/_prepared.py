@@ -37,12 +37,16 @@ def describe(sizes: Sequence[Sequence[int]], dims: Sequence[int], like: Tensor) 
 
 
 def repaired(
-    ids: Tensor, offsets: Tensor, rows: Tensor, starts: Sequence[int]
-) -> tuple[Tensor, Tensor]:
-    """Copies that are in range. Each feature has `rows`, and its first bag is in `starts`."""
-    offsets = offsets.clamp(0, len(ids)).cummax(0).values
-    offsets[-1] = len(ids)
+    ids: Tensor, offsets: Tensor, skipped: int, rows: Tensor, starts: Sequence[int]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Copies that are in range, and the feature of each id, or -1 for the `skipped` first ones.
+
+    Each feature has `rows`, and its first bag is in `starts`.
+    """
+    offsets = offsets.clamp(0, len(ids))
+    offsets[0], offsets[-1] = skipped, len(ids)
+    offsets = offsets.cummax(0).values
     places = torch.arange(len(ids), device=ids.device)
     features = torch.bucketize(places, offsets[list(starts)], right=True) - 1
     is_bad = (features >= 0) & ((ids < 0) | (ids >= rows[features]))
-    return ids.masked_fill(is_bad, 0), offsets
+    return ids.masked_fill(is_bad, 0), offsets, features

@@ -87,6 +87,7 @@ def test_options_that_cannot_matter_are_accepted():
 HOST, CPU = EmbeddingLocation.HOST, ComputeDevice.CPU
 CACHED = [(3, 4, EmbeddingLocation.MANAGED_CACHING, ComputeDevice.CUDA)]
 CORRECTION = SimpleNamespace(use_rowwise_bias_correction=True)
+WRITEBACK = {"extra_optimizer_config": SimpleNamespace(use_writeback_bwd_prehook=True)}
 
 
 @pytest.mark.parametrize(
@@ -100,6 +101,8 @@ CORRECTION = SimpleNamespace(use_rowwise_bias_correction=True)
         ({"global_weight_decay": object()}, NotImplementedError, "global_weight_decay"),
         ({"prefetch_pipeline": True}, NotImplementedError, "prefetch_pipeline"),
         ({"extra_optimizer_config": CORRECTION}, NotImplementedError, "rowwise_bias_correction"),
+        (WRITEBACK, NotImplementedError, "use_writeback_bwd_prehook is not implemented with pool"),
+        (WRITEBACK | {"optimizer": OptimType.ADAM}, ValueError, "needs EXACT_SGD, got ADAM"),
         ({"optimizer_state_dtypes": {"m": SparseType.BF16}}, NotImplementedError, "BF16"),
         ({"embedding_specs": CACHED}, NotImplementedError, "MANAGED_CACHING"),
         ({"learning_rat": 1}, TypeError, "no argument 'learning_rat'"),
@@ -227,6 +230,22 @@ def test_bounds_checks(device, mode, fault):
     assert [ids.tolist(), offsets.tolist()] == lists[:2]
     module(good_ids, good_offsets)
     assert module.bounds_check_warning.tolist() == [0]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_prepare_inputs_gives_what_a_lookup_reads(device, fault):
+    ids, offsets, *good = (longs(*values, device=device) for values in FAULTS[fault][:4])
+    module = tables(SHAPES, device=device, bounds_check_mode=BoundsCheckMode.IGNORE)
+    assert_equal(list(module.prepare_inputs(ids, offsets)[:2]), good)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_writing_back_trains_from_each_features_first_lookup_of_an_id(device, dtype):
+    options = {"pooling_mode": PoolingMode.NONE, "learning_rate": 1, **WRITEBACK}
+    module = Tables(specs([(3, 1), (3, 1)], device), **options)
+    ids, offsets = longs(2, 0, 2, 2, 2, device=device), longs(0, 3, 3, 3, 5, device=device)
+    module(ids.to(dtype), offsets).backward(-torch.arange(1.0, 6, device=device)[:, None])
+    assert module.weights.tolist() == [2, 0, 1, 0, 0, 4]
 
 
 def test_the_environment_overrides_the_bounds_check_mode(monkeypatch):
@@ -554,3 +573,8 @@ def test_a_scripted_module_takes_the_other_arguments():
 def test_a_scripted_module_that_has_left_its_tables_raises(change):
     with raises(RuntimeError, "call torch.jit.script again"):
         change(torch.jit.script(tables(SHAPES)))(IDS, OFFSETS)
+
+
+def test_a_scripted_module_cannot_be_saved_as_a_program(tmp_path):
+    with raises(RuntimeError, "Could not export Python function call"):
+        torch.jit.save(torch.jit.script(tables(SHAPES)), tmp_path / "tables.pt")
