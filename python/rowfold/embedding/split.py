@@ -186,6 +186,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableBatches):
         vbe_output_offsets: Tensor | None,
     ) -> Tensor:
         _fbgemm.refuse({"vbe_output": vbe_output, "vbe_output_offsets": vbe_output_offsets})
+        if torch._C._get_tracing_state():
+            raise RuntimeError("torch.jit.trace would freeze these ids: use torch.jit.script")
         wanted = self._wanted(feature_requires_grad)
         batch, scales = self._read_inputs(indices, offsets, per_sample_weights, batch_sizes)
         shape: tuple[int, ...] = (batch.out_size,)

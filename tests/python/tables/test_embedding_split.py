@@ -578,3 +578,8 @@ def test_a_scripted_module_that_has_left_its_tables_raises(change):
 def test_a_scripted_module_cannot_be_saved_as_a_program(tmp_path):
     with raises(RuntimeError, "Could not export Python function call"):
         torch.jit.save(torch.jit.script(tables(SHAPES)), tmp_path / "tables.pt")
+
+
+def test_tracing_is_refused():
+    with raises(RuntimeError, "torch.jit.trace would freeze these ids"):
+        torch.jit.trace(tables(SHAPES), (IDS, OFFSETS), check_trace=False)
