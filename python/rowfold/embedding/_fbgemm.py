@@ -52,17 +52,21 @@ _NOT_IMPLEMENTED = {
     "global_weight_decay",
     "is_qr_tbe",
     "multipass_prefetch_config",
-    "preallocated_host_buffers",
     "prefetch_pipeline",
     "stats_reporter_config",
     "tbe_input_multiplexer_config",
     "uvm_non_rowwise_momentum",
 }
-# These are bundles of switches, accepted while all are off.
+# These are bundles of switches, accepted while all are off but those of write-back.
 _BUNDLES = {"extra_optimizer_config", "record_cache_metrics"}
+_WRITEBACK = {"precompute_writeback", "use_writeback_bwd_prehook", "writeback_first_feature_only"}
 # A checkpoint has each of these arrays once for each place, and empty where no table lives.
 ARRAYS = {"weights": "weights", "momentum1": "first_state", "momentum2": "second_state"}
 PLACES = ("host", "dev", "uvm")
+
+
+class BadBufferError(ValueError, AssertionError):
+    """Also an AssertionError, which is what callers of FBGEMM catch."""
 
 
 def check_other(options: Mapping[str, Any]) -> None:
@@ -73,7 +77,8 @@ def check_other(options: Mapping[str, Any]) -> None:
         elif name in _BUNDLES:
             if value is not None:
                 switches = value._asdict() if isinstance(value, tuple) else vars(value)  # type: ignore[attr-defined]
-                refuse({f"{name}.{switch}": on for switch, on in switches.items()})
+                others = sorted(switches.keys() - _WRITEBACK)
+                refuse({f"{name}.{switch}": switches[switch] for switch in others})
         elif name == "optimizer_state_dtypes":
             for dtype in (value or {}).values():
                 member_of(SparseType, name, dtype, SparseType.FP32)
@@ -133,6 +138,27 @@ def read_device(device: Any, compute: ComputeDevice) -> torch.device:
     if result.type not in (kind, "meta"):
         raise ValueError(f"device must be {kind} as embedding_specs says, or meta, got {result}")
     return result
+
+
+def read_host_buffers(
+    given: Mapping[str, Tensor], needed: Mapping[str, tuple[int, torch.dtype]], device: torch.device
+) -> dict[str, Tensor]:
+    """`preallocated_host_buffers` under rowfold's names. `needed` has each size and dtype."""
+    for name, array in given.items():
+        if name not in needed:
+            raise BadBufferError(
+                f"preallocated_host_buffers may hold only {', '.join(needed)}, got {name!r}"
+            )
+        check_dense(f"preallocated_host_buffers[{name!r}]", array)
+        size, dtype = needed[name]
+        fits = (array.shape, array.dtype, array.device.type) == ((size,), dtype, device.type)
+        if not (fits and array.is_contiguous()):
+            raise BadBufferError(
+                f"preallocated_host_buffers[{name!r}] must be contiguous, of shape {[size]} and "
+                f"{dtype} on {device}, got shape {list(array.shape)}, strides "
+                f"{list(array.stride())} and {array.dtype} on {array.device}"
+            )
+    return {ARRAYS[name]: array.detach() for name, array in given.items()}
 
 
 def read_bounds_check_mode(mode: object) -> BoundsCheckMode:

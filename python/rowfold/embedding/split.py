@@ -10,16 +10,20 @@ import torch
 from torch import Tensor
 
 from rowfold._native.table_calls import (
-    Batch,
     UpdateOptions,
 )
-from rowfold._native.torch_arrays import TORCH
-from rowfold._tables import inputs
-from rowfold.embedding import _fbgemm
+from rowfold.embedding import (
+    _fbgemm,
+    _optimizer_args,
+    _script,
+    _tools,
+    _writeback,
+)
+from rowfold.embedding._batches import TableBatches
 from rowfold.embedding._checkpoint import RECORDS
-from rowfold.embedding._fused import allocate, eager
+from rowfold.embedding._fused import eager
 from rowfold.embedding._lookup import Lookup
-from rowfold.embedding._views import TableViews
+from rowfold.embedding._optimizer_args import OptimizerArgs
 from rowfold.embedding.enums import (
     FLOAT_TYPES,
     BoundsCheckMode,
@@ -29,7 +33,6 @@ from rowfold.embedding.enums import (
     WeightDecayMode,
     member_of,
 )
-from rowfold.embedding.optimizer import FusedOptimizer, corrects_bias
 
 
 def _warn_of_difference(option: str, optimizer: OptimType, stacklevel: int) -> None:
@@ -40,7 +43,7 @@ def _warn_of_difference(option: str, optimizer: OptimType, stacklevel: int) -> N
     )
 
 
-class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
+class SplitTableBatchedEmbeddingBagsCodegen(TableBatches):
     """Many embedding tables, looked up in one call and updated by its backward pass.
 
     The arguments and their defaults are FBGEMM's; one that is not implemented is refused.
@@ -49,7 +52,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
     `fused_optimizer` is a handle for learning-rate schedulers.
     """
 
-    bounds_check_warning: Tensor
+    _given_args = OptimizerArgs()
+    _writers = 0
+    _script_link: Tensor
 
     def __init__(
         self,
@@ -73,10 +78,13 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         device: Any = None,
         bounds_check_mode: BoundsCheckMode = BoundsCheckMode.WARNING,
         table_names: Sequence[str] | None = None,
+        preallocated_host_buffers: Mapping[str, Tensor] | None = None,
         **other: Any,
     ) -> None:
         super().__init__()
+        _tools.adapt()
         _fbgemm.check_other(other)
+        self.embedding_table_index_type = other.get("embedding_table_index_type", torch.int64)
         self.embedding_specs = _fbgemm.read_specs(embedding_specs)
         self.feature_table_map = _fbgemm.read_feature_map(
             feature_table_map, len(self.embedding_specs)
@@ -96,45 +104,50 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         self.bounds_check_mode = _fbgemm.read_bounds_check_mode(bounds_check_mode)
         precision = member_of(SparseType, "weights_precision", weights_precision, *FLOAT_TYPES)
         self.output_dtype = member_of(SparseType, "output_dtype", output_dtype, *FLOAT_TYPES)
-        if not max_norm >= 0:
-            raise ValueError(f"max_norm must be at least 0, got {max_norm}")
-        self.max_norm = float(max_norm)
 
         self.optimizer = member_of(OptimType, "optimizer", optimizer)
         self.weight_decay_mode = member_of(WeightDecayMode, "weight_decay_mode", weight_decay_mode)
-        handle = FusedOptimizer(
-            self.optimizer,
-            learning_rate,
-            eps,
-            (beta1, beta2),
-            weight_decay,
-            self.weight_decay_mode,
-            max_gradient if gradient_clipping else None,
-            stochastic_rounding,
+        self._given_args = args = _optimizer_args.among(other)._replace(
+            stochastic_rounding=stochastic_rounding,
+            gradient_clipping=gradient_clipping,
+            max_gradient=max_gradient,
+            max_norm=max_norm,
+            eps=eps,
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=weight_decay,
         )
-        if corrects_bias(handle.kind):
-            handle.param_groups[0]["weight_decay_mode"] = "decouple"
+        mode = self.weight_decay_mode
+        handle = _optimizer_args.make_handle(self.optimizer, learning_rate, args, mode)
+        self.max_norm = float(max_norm)
+        extra, features = other.get("extra_optimizer_config"), len(self.feature_table_map)
+        self._writers = _writeback.read(extra, self.optimizer, self.pooling_mode, features)
 
         device = _fbgemm.read_device(device, self.embedding_specs[0][3])
-        weights = allocate((sum(sizes),), precision.as_dtype(), device).zero_()
-        self.register_buffer("weights", weights)
+        self._hold_arrays(preallocated_host_buffers or {}, precision, handle.kind, device)
         # Autograd calls a backward pass only for something that requires a gradient.
         self.placeholder_autograd_tensor = torch.nn.Parameter(torch.empty(0, device=device))
-        repaired = weights.new_zeros(1, dtype=torch.int64)
+        repaired = self.weights.new_zeros(1, dtype=torch.int64)
         self.register_buffer("bounds_check_warning", repaired, persistent=False)
         self._fuse(handle)
         self._warn_of_decay()
-        if self.max_norm and handle.kind != "rowwise_adagrad":
-            _warn_of_difference("max_norm", self.optimizer, stacklevel=3)
+        self._warn_of_max_norm()
 
-    @eager
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        torch.nn.Module.__setstate__(self, state)
+        _tools.adapt()
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        _script.prepare(self)
+        return self
+
     def forward(
         self,
         indices: Tensor,
         offsets: Tensor,
         per_sample_weights: Tensor | None = None,
         feature_requires_grad: Tensor | None = None,
-        batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
+        batch_size_per_feature_per_rank: list[list[int]] | None = None,
         total_unique_indices: int | None = None,
         hash_zch_identities: Tensor | None = None,
         hash_zch_runtime_meta: Tensor | None = None,
@@ -146,114 +159,57 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
         The result is `[B, total_D]`, or `[len(indices), dim]` with no pooling. With variable batch
         sizes it is flat: for each rank, a `[bags, dim]` block for each feature.
         """
-        _fbgemm.refuse(
-            {
-                "hash_zch_identities": hash_zch_identities,
-                "hash_zch_runtime_meta": hash_zch_runtime_meta,
-                "vbe_output": vbe_output,
-                "vbe_output_offsets": vbe_output_offsets,
-            }
-        )
-        weights, batch_sizes = self.weights, batch_size_per_feature_per_rank
-        TORCH.check("the weights", weights)
-        inputs.check_vector("indices", indices, weights)
-        inputs.check_vector("offsets", offsets, weights)
-        if isinstance(per_sample_weights, Tensor) and not per_sample_weights.is_floating_point():
-            per_sample_weights = per_sample_weights.float()
-        scales = inputs.flat_sample_weights(per_sample_weights, indices, weights)
-        wanted = self._wanted(feature_requires_grad)
-        pooled = self.pooling_mode != PoolingMode.NONE
-        if not pooled and (scales is not None or batch_sizes is not None):
-            name = "batch_size_per_feature_per_rank" if scales is None else "per_sample_weights"
-            raise ValueError(f"{name} needs PoolingMode.SUM or MEAN, got NONE")
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            return _script.look_up(  # type: ignore[no-any-return]
+                self._script_link,
+                self.weights,
+                indices,
+                offsets,
+                per_sample_weights,
+                feature_requires_grad,
+                batch_size_per_feature_per_rank,
+                vbe_output,
+                vbe_output_offsets,
+            )
+        optional = per_sample_weights, feature_requires_grad, batch_size_per_feature_per_rank
+        return self._look_up(indices, offsets, *optional, vbe_output, vbe_output_offsets)
 
-        # Ids before the first bag are not looked up. On a GPU, asking would wait for the stream.
-        first = int(offsets[0]) if pooled and offsets.is_cpu and len(offsets) > 0 else 0
-        if 0 < first <= len(indices):
-            indices, offsets = indices[first:], offsets - first
-            scales = None if scales is None else scales[first:]
-        batch = self._batch(indices, offsets, batch_sizes)
+    @eager
+    def _look_up(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None,
+        feature_requires_grad: Tensor | None,
+        batch_sizes: Sequence[Sequence[int]] | None,
+        vbe_output: Tensor | None,
+        vbe_output_offsets: Tensor | None,
+    ) -> Tensor:
+        _fbgemm.refuse({"vbe_output": vbe_output, "vbe_output_offsets": vbe_output_offsets})
+        if torch._C._get_tracing_state():
+            raise RuntimeError("torch.jit.trace would freeze these ids: use torch.jit.script")
+        wanted = self._wanted(feature_requires_grad)
+        batch, scales = self._read_inputs(indices, offsets, per_sample_weights, batch_sizes)
         shape: tuple[int, ...] = (batch.out_size,)
-        if not pooled:
+        if self.pooling_mode == PoolingMode.NONE:
             shape = (len(indices), self.max_D)
         elif batch_sizes is None:
             shape = ((len(offsets) - 1) // len(self.feature_table_map), self.total_D)
         step, lr = int(self.fused_step) + 1, self.get_learning_rate()
         flat, bound = self._flat_weights(), self._handle.param_groups[0]["max_gradient"]
+        idle = None
+        if self._writers:
+            ids, _, features = self._repaired(indices, offsets, None)
+            idle = _writeback.idle_lookups(ids, features, self._writers)
 
         def update(_: object, grad: Tensor, sample_weights: Tensor | None) -> None:
+            grad = grad if idle is None else grad.masked_fill(idle[:, None], 0)
             self._update(batch, flat, bound, grad, sample_weights, step, lr)
 
         lookup = Lookup(batch, flat, shape, FLOAT_TYPES[self.output_dtype], bound, update, wanted)
         out = lookup.run(self.placeholder_autograd_tensor, scales)
         self.fused_step.fill_(step)
         return out
-
-    def _wanted(self, flags: Tensor | None) -> Tensor | None:
-        if flags is None:
-            return None
-        wanted = (torch.as_tensor(flags) != 0).to(self.weights.device, torch.int32)
-        if list(wanted.shape) != (shape := [len(self.feature_table_map)]):
-            raise ValueError(
-                f"feature_requires_grad must have shape {shape}, got shape {list(wanted.shape)}"
-            )
-        return wanted
-
-    def _batch(
-        self, indices: Tensor, offsets: Tensor, batch_sizes: Sequence[Sequence[int]] | None
-    ) -> Batch:
-        if batch_sizes is not None and len(batch_sizes) != len(self.feature_table_map):
-            raise ValueError(
-                "batch_size_per_feature_per_rank must have a list for each of "
-                f"{len(self.feature_table_map)} features, got {len(batch_sizes)}"
-            )
-        mode, on_cpu = self.bounds_check_mode, self.weights.is_cpu
-        # NONE promises only speed. Raising would make the host wait for a GPU; repairing does not.
-        raises = mode == BoundsCheckMode.FATAL or (mode == BoundsCheckMode.NONE and on_cpu)
-        repairs = self.bounds_check_warning if mode == BoundsCheckMode.WARNING else None
-        if on_cpu and mode == BoundsCheckMode.IGNORE:
-            repairs = torch.zeros_like(self.bounds_check_warning)
-        batch = inputs.prepare(
-            "indices",
-            self._table_shapes(),
-            self.feature_table_map,
-            self.pooling_mode.name.lower(),
-            indices,
-            offsets,
-            () if batch_sizes is None else batch_sizes,
-            not raises,
-            repairs,
-        )
-        self._check_empty_tables(offsets, batch_sizes)
-        is_repaired = on_cpu and repairs is not None and bool(repairs.item())
-        if is_repaired and (indices == -1).any():
-            raise inputs.BadIdError("indices: the id -1, for a pruned row, is not implemented")
-        if is_repaired and mode == BoundsCheckMode.WARNING:
-            warnings.warn(
-                "indices or offsets are out of range: bad ids now read and train row 0, and bad "
-                "offsets were clamped. bounds_check_warning counts them, and "
-                "BoundsCheckMode.FATAL names the first",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        return batch
-
-    def _check_empty_tables(
-        self, offsets: Tensor, batch_sizes: Sequence[Sequence[int]] | None
-    ) -> None:
-        """An id in an empty table raises in every mode, as there is no row to repair it to."""
-        tables = self.feature_table_map
-        empty = [feature for feature, t in enumerate(tables) if self.embedding_specs[t][0] == 0]
-        if not empty:
-            return
-        fixed = [[(len(offsets) - 1) // len(tables)]] * len(tables)
-        bounds = offsets[[0, *accumulate(map(sum, batch_sizes or fixed))]].tolist()
-        for feature in empty:
-            if (count := bounds[feature + 1] - bounds[feature]) > 0:
-                raise inputs.BadIdError(
-                    f"indices: table {tables[feature]} has no rows, so feature {feature} must "
-                    f"have no ids, got {count}"
-                )
 
     def _finish_options(self, options: UpdateOptions) -> None:
         options.max_norm = self.max_norm
@@ -288,6 +244,21 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
             )
         elif self._handle.kind in ("sgd", "adagrad"):
             _warn_of_difference("weight_decay", self.optimizer, stacklevel=4)
+
+    def _warn_of_max_norm(self) -> None:
+        if self.max_norm and self._handle.kind != "rowwise_adagrad":
+            _warn_of_difference("max_norm", self.optimizer, stacklevel=4)
+
+    @property
+    def optimizer_args(self) -> OptimizerArgs:
+        """The optimizer's settings, as a named tuple. Assign another to change them."""
+        return _optimizer_args.read(self)
+
+    @optimizer_args.setter
+    def optimizer_args(self, args: OptimizerArgs) -> None:
+        _optimizer_args.write(self, args)
+        self._warn_of_decay()
+        self._warn_of_max_norm()
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
         for table in self.split_embedding_weights():
@@ -326,6 +297,11 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableViews):
 
     def reset_cache_states(self) -> None:
         """There is no cache to empty."""
+
+    @staticmethod
+    def get_table_name_for_logging(table_names: Sequence[str] | None) -> str:
+        names = ["<Unknown>"] if table_names is None else sorted({*table_names})
+        return names[0] if len(names) == 1 else f"<{len(names)} tables>: {names}"
 
     def extra_repr(self) -> str:
         return (

@@ -24,6 +24,8 @@ from rowfold.embedding import (
     PoolingMode,
     SplitTableBatchedEmbeddingBagsCodegen,
 )
+from rowfold.embedding.optimizer import corrects_bias
+from rowfold.torchrec._steps import keep_in_checkpoints
 
 DENSE = "TorchRec trains it as a dense parameter"
 
@@ -46,6 +48,8 @@ def obstacle(
                 return f"{table.name}'s {option} is not implemented"
     if sum(max(table.local_rows, 1) for table in group.embedding_tables) > MAX_ROWS:
         return f"the tables that share its kernel have over {MAX_ROWS} rows"
+    if (group.fused_params or {}).get("preallocated_host_buffers") is not None:
+        return "preallocated_host_buffers is not implemented for sharded tables"
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The rank that holds the group will warn.
@@ -88,6 +92,8 @@ def _attach(kernel: Any, pooling: Any, device: torch.device | None) -> None:
         )
     kernel._emb_module = _build(group, pooling, device)
     kernel._optim = stock.EmbeddingFusedOptimizer(group, kernel._emb_module, kernel._pg)
+    if corrects_bias(kernel._emb_module.fused_optimizer.kind):
+        keep_in_checkpoints()
     kernel.init_parameters()
 
 

@@ -1,5 +1,6 @@
 """FBGEMM's interface: options, bounds checks, accessors and autograd."""
 
+import copy
 import enum
 import warnings
 from functools import partial
@@ -86,6 +87,7 @@ def test_options_that_cannot_matter_are_accepted():
 HOST, CPU = EmbeddingLocation.HOST, ComputeDevice.CPU
 CACHED = [(3, 4, EmbeddingLocation.MANAGED_CACHING, ComputeDevice.CUDA)]
 CORRECTION = SimpleNamespace(use_rowwise_bias_correction=True)
+WRITEBACK = {"extra_optimizer_config": SimpleNamespace(use_writeback_bwd_prehook=True)}
 
 
 @pytest.mark.parametrize(
@@ -99,6 +101,8 @@ CORRECTION = SimpleNamespace(use_rowwise_bias_correction=True)
         ({"global_weight_decay": object()}, NotImplementedError, "global_weight_decay"),
         ({"prefetch_pipeline": True}, NotImplementedError, "prefetch_pipeline"),
         ({"extra_optimizer_config": CORRECTION}, NotImplementedError, "rowwise_bias_correction"),
+        (WRITEBACK, NotImplementedError, "use_writeback_bwd_prehook is not implemented with pool"),
+        (WRITEBACK | {"optimizer": OptimType.ADAM}, ValueError, "needs EXACT_SGD, got ADAM"),
         ({"optimizer_state_dtypes": {"m": SparseType.BF16}}, NotImplementedError, "BF16"),
         ({"embedding_specs": CACHED}, NotImplementedError, "MANAGED_CACHING"),
         ({"learning_rat": 1}, TypeError, "no argument 'learning_rat'"),
@@ -226,6 +230,22 @@ def test_bounds_checks(device, mode, fault):
     assert [ids.tolist(), offsets.tolist()] == lists[:2]
     module(good_ids, good_offsets)
     assert module.bounds_check_warning.tolist() == [0]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_prepare_inputs_gives_what_a_lookup_reads(device, fault):
+    ids, offsets, *good = (longs(*values, device=device) for values in FAULTS[fault][:4])
+    module = tables(SHAPES, device=device, bounds_check_mode=BoundsCheckMode.IGNORE)
+    assert_equal(list(module.prepare_inputs(ids, offsets)[:2]), good)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_writing_back_trains_from_each_features_first_lookup_of_an_id(device, dtype):
+    options = {"pooling_mode": PoolingMode.NONE, "learning_rate": 1, **WRITEBACK}
+    module = Tables(specs([(3, 1), (3, 1)], device), **options)
+    ids, offsets = longs(2, 0, 2, 2, 2, device=device), longs(0, 3, 3, 3, 5, device=device)
+    module(ids.to(dtype), offsets).backward(-torch.arange(1.0, 6, device=device)[:, None])
+    assert module.weights.tolist() == [2, 0, 1, 0, 0, 4]
 
 
 def test_the_environment_overrides_the_bounds_check_mode(monkeypatch):
@@ -428,3 +448,138 @@ def test_a_compiled_model_updates_as_an_eager_one_does():
 
     torch.compiler.reset()
     assert_equal(run(lambda f: torch.compile(f, backend="aot_eager")), run(lambda f: f))
+
+
+@pytest.mark.parametrize("name", ["weights_host", "momentum1_host"])
+@pytest.mark.parametrize("how", ["data", "tensor", "parameter"])
+def test_an_array_can_be_replaced(name, how):
+    module, plain = (tables(SHAPES, kind="adagrad") for _ in "ab")
+    values = torch.arange(22.0)
+    getattr(plain, name).copy_(values)
+    if how == "data":
+        view = getattr(module, name)
+        view.data = values
+        assert_equal(view.data, values)
+    else:
+        setattr(module, name, values if how == "tensor" else torch.nn.Parameter(values))
+    assert_equal(train_step(module, IDS, OFFSETS), train_step(plain, IDS, OFFSETS))
+    assert_equal(module.state_dict(), plain.state_dict())
+    assert_equal(values, getattr(plain, name).data)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("weights_host", torch.ones(21), "have shape [22], got shape [21]"),
+        ("weights_host", torch.ones(44)[::2], "with strides [2]"),
+        ("weights_host", torch.ones(22).half(), "must be torch.float32 on cpu, got torch.float16"),
+        ("weights_host", [1.0] * 22, "must be a tensor, got list"),
+        ("weights_dev", torch.ones(22), "have shape [0], got shape [22]"),
+    ],
+)
+def test_an_array_that_does_not_fit_is_refused(name, values, message):
+    module = tables(SHAPES)
+    with raises(ValueError, message):
+        getattr(module, name).data = values
+    assert_equal(module.weights, tables(SHAPES).weights)
+
+
+@pytest.mark.parametrize("names", [["weights", "momentum1", "momentum2"], ["momentum2"]])
+def test_preallocated_buffers_are_kept_and_trained_in_place(names):
+    sizes, kind = {"weights": 22, "momentum1": 22, "momentum2": 8}, OptimType.PARTIAL_ROWWISE_ADAM
+    buffers = {name: torch.arange(sizes[name]).float() for name in names}
+    module = Tables(specs(SHAPES), optimizer=kind, preallocated_host_buffers=buffers)
+    plain = Tables(specs(SHAPES), optimizer=kind)
+    arrays = {name: plain.get_optimizer_buffer(f"{name}_host").data for name in names}
+    for name in names:
+        arrays[name].copy_(torch.arange(sizes[name]))
+    assert_equal(train_step(module, IDS, OFFSETS), train_step(plain, IDS, OFFSETS))
+    assert_equal([buffers, module.state_dict()], [arrays, plain.state_dict()])
+
+
+@pytest.mark.parametrize(
+    ("buffers", "message"),
+    [
+        ({"momentum1": torch.ones(22)}, "may hold only weights, got 'momentum1'"),
+        ({"weights": torch.ones(2, 11)}, "got shape [2, 11]"),
+        ({"weights": torch.ones(44)[::2]}, "strides [2]"),
+        ({"weights": torch.ones(22).half()}, "torch.float16 on cpu"),
+        ({"weights": torch.ones(22, device="meta")}, "torch.float32 on meta"),
+    ],
+)
+def test_preallocated_buffers_that_do_not_fit(buffers, message):
+    for error in (ValueError, AssertionError):
+        with raises(error, message):
+            Tables(specs(SHAPES), preallocated_host_buffers=buffers)
+
+
+def test_optimizer_args_that_are_assigned_act_like_those_given_at_first():
+    settings = {"eps": 0.5, "gradient_clipping": True, "max_gradient": 0.2, "max_norm": 1.5}
+    settings |= {"weight_decay": 0.1, "weight_decay_mode": WeightDecayMode.L2.value, "eta": 3}
+    given, changed = (tables(SHAPES, kind="rowwise_adagrad", **each) for each in (settings, {}))
+    args = changed.optimizer_args
+    with raises(ValueError, "beta1 must be at least 0"):
+        changed.optimizer_args = args._replace(eps=2, beta1=-1)
+    with raises(NotImplementedError, "use_rowwise_bias_correction"):
+        changed.optimizer_args = args._replace(eps=2, use_rowwise_bias_correction=True)
+    assert changed.optimizer_args == args
+    changed.optimizer_args = args._replace(**settings)
+    assert changed.optimizer_args == given.optimizer_args != args
+    for module in (given, changed):
+        train_step(module, IDS, OFFSETS)
+    assert_equal(changed.state_dict(), given.state_dict())
+
+
+def test_the_arguments_for_streaming_have_no_effect():
+    out = tables(SHAPES)(IDS, OFFSETS, hash_zch_identities=IDS * 9, hash_zch_runtime_meta=IDS)
+    assert_equal(out, tables(SHAPES)(IDS, OFFSETS))
+
+
+class Model(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.tables = tables(SHAPES, kind=kind)
+
+    def forward(self, ids, offsets, scales):
+        return self.tables(ids, offsets, per_sample_weights=scales).sin() / self.tables.total_D
+
+
+@pytest.mark.parametrize("kind", ["sgd", "adam"])
+def test_a_scripted_model_trains_and_resumes_as_an_eager_one_does(kind):
+    original, plain = Model(kind), Model(kind)
+    scripted = torch.jit.script(original)
+    for step in range(4):
+        results = []
+        for model in (scripted, plain):
+            model.tables.set_learning_rate(0.1 * step)
+            scales = randn(5).requires_grad_()
+            results.append([train_step(model, IDS, OFFSETS, scales), scales.grad])
+        assert_equal(*results)
+    assert_equal(scripted.tables.split_embedding_weights(), plain.tables.split_embedding_weights())
+    resumed = torch.jit.script(Model(kind))
+    resumed.load_state_dict(scripted.state_dict())
+    for model in (scripted, original, resumed, copy.deepcopy(original)):
+        assert_equal(model.state_dict(), plain.state_dict())
+
+
+def test_a_scripted_module_takes_the_other_arguments():
+    scripted, plain = torch.jit.script(tables(SHAPES)), tables(SHAPES)
+    options = {SIZES: [[1, 2], [1, 0]], "feature_requires_grad": longs(1, 0)}
+    assert_equal(*(train_step(each, IDS, OFFSETS, **options) for each in (scripted, plain)))
+    assert_equal(scripted.weights, plain.weights)
+
+
+@pytest.mark.parametrize("change", [copy.deepcopy, torch.nn.Module.half])
+def test_a_scripted_module_that_has_left_its_tables_raises(change):
+    with raises(RuntimeError, "call torch.jit.script again"):
+        change(torch.jit.script(tables(SHAPES)))(IDS, OFFSETS)
+
+
+def test_a_scripted_module_cannot_be_saved_as_a_program(tmp_path):
+    with raises(RuntimeError, "Could not export Python function call"):
+        torch.jit.save(torch.jit.script(tables(SHAPES)), tmp_path / "tables.pt")
+
+
+def test_tracing_is_refused():
+    with raises(RuntimeError, "torch.jit.trace would freeze these ids"):
+        torch.jit.trace(tables(SHAPES), (IDS, OFFSETS), check_trace=False)
