@@ -76,11 +76,11 @@ void update_tables(const std::vector<TableUpdate>& tables, const Context& contex
                                       : ArrayView::contiguous(whole, DType::kInt64, {2});
     // The lookup has checked the ids, and a GPU would have to be waited for.
     args.repairs = matrix.device.kind != Device::Kind::kCpu;
-    updates.push_back({Batch(args, context),
-                       options,
-                       {flat(matrix), flat(view("first_state", first)),
-                        flat(view("second_state", second)), flat(view("grad_out", grad)),
-                        view("per_sample_weights", scales)}});
+    updates.push_back(
+        {Batch(args, context),
+         options,
+         {flat(matrix), flat(view("first_state", first)), flat(view("second_state", second)),
+          flat(view("grad_out", grad)), view("per_sample_weights", scales)}});
   }
   update_each(updates, context);
 }

@@ -84,6 +84,11 @@ struct BatchView {
   }
 };
 
+/// About how many bytes an update moves, as threads_for counts them.
+constexpr int64_t update_cost(int64_t lookups, int64_t dim) {
+  return lookups * (dim * 8 + 128);
+}
+
 struct BatchPlan {
   Device device;
   int64_t num_features = 0;

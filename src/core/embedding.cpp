@@ -111,9 +111,8 @@ UpdateProblem problem_of(const BatchUpdate& update) {
   return problem;
 }
 
-// About how many bytes it moves.
 int64_t cost_of(const UpdateProblem& problem) {
-  return problem.batch.num_ids * (problem.batch.max_dim * 8 + 128);
+  return update_cost(problem.batch.num_ids, problem.batch.max_dim);
 }
 
 bool share_weights(std::span<const BatchUpdate> updates) {

@@ -10,9 +10,8 @@
 namespace rowfold {
 namespace {
 
-constexpr int64_t kLeastLookups = 2048;
-constexpr int64_t kLookupsPerSample = 8;
-constexpr int64_t kMostSamples = 2048;
+constexpr int64_t kLeastCost = 24 << 20;
+constexpr int64_t kSamples = 2048;
 // Each run clears a sum for every hot row, and those sums are added up afterwards.
 constexpr int64_t kMostHotRows = 256;
 // Splitting pays if the hot rows have one in this many lookups.
@@ -41,8 +40,8 @@ struct HotRows::Finder {
   std::array<uint8_t, kPlaces> numbers;  // 0 is also an empty place, where no id matches ids[0].
 
   void sample(const NodeId* batch_ids) {
-    const int64_t samples = std::min(kMostSamples, lookups / kLookupsPerSample);
-    const int64_t step = ceil_div(lookups, samples) | 1;  // Odd, to keep out of step with the bags.
+    const int64_t step =
+        ceil_div(lookups, kSamples) | 1;  // Odd, to keep out of step with the bags.
     std::array<Tally, kPlaces> tallies{};
     int64_t skip = 0;
     for (const LookupRun* run : runs) {
@@ -83,27 +82,29 @@ struct HotRows::Finder {
 HotRows::HotRows(const BatchView& batch, const Context& context)
     : batch_(batch), finder_of_(batch.num_tables, -1) {
   std::vector<int64_t> lookups(batch.num_tables);
+  std::vector<int64_t> costs(batch.num_tables);
   for (const Slot& slot : std::span(batch.slots, batch.num_slots)) {
     const int64_t first = batch.offsets[slot.bag_begin];
     const int64_t size = batch.offsets[slot.bag_end] - first;
     lookups[slot.table] += size;
+    costs[slot.table] += update_cost(size, slot.dim);
     for (int64_t i = 0, runs = ceil_div(size, LookupRun::kMostLookups); i < runs; ++i) {
       const int64_t begin = first + size * i / runs;
       const int64_t end = first + size * (i + 1) / runs;
       runs_.push_back({&slot, begin, end, end - begin});
     }
   }
-  finders_.reserve(std::ranges::count_if(lookups, [](int64_t n) { return n >= kLeastLookups; }));
+  finders_.reserve(std::ranges::count_if(costs, [](int64_t n) { return n >= kLeastCost; }));
   for (LookupRun& run : runs_) {
     const int64_t table = run.slot->table;
-    if (lookups[table] < kLeastLookups) continue;
+    if (costs[table] < kLeastCost) continue;
     if (finder_of_[table] < 0) {
       finder_of_[table] = std::ssize(finders_);
       finders_.emplace_back().lookups = lookups[table];
     }
     finders_[finder_of_[table]].runs.push_back(&run);
   }
-  const int threads = threads_for(std::ssize(finders_) * kMostSamples * 128, context.threads);
+  const int threads = threads_for(std::ssize(finders_) * kSamples * 128, context.threads);
   parallel_for(std::ssize(finders_), threads, [&](int64_t first, int64_t last, int) {
     for (int64_t i = first; i < last; ++i) finders_[i].sample(batch.ids);
   });

@@ -1,6 +1,6 @@
-// Where ids are skewed, most lookups name a few *hot* rows, whose sums fit in a core's cache. Those
-// lookups need no grouping: each fixed run of the batch adds their gradients up as they come.
-// A sample of the batch names the hot rows, so nothing here depends on the number of threads.
+// Where ids are skewed, most lookups name a few *hot* rows. In a table with very many lookups,
+// those are too much for one thread, so each fixed run of the batch adds up its own part of their
+// gradients. A sample of the batch names the hot rows, so nothing depends on the number of threads.
 #pragma once
 
 #include <vector>

@@ -1,7 +1,7 @@
 // The sums of an embedding table's gradients, in the accumulator dtype whatever the table's is.
 #pragma once
 
-#include "core/host/grouping.h"
+#include "core/host/shares.h"
 #include "cpu/kernels.h"
 #include "cpu/reducers.h"
 
@@ -107,99 +107,78 @@ class HotSums {
   Scratch<A> sums_;
 };
 
-/// Sums the gradients of a group's lookups.
+/// Adds up the gradients of a share's lookups, which it is given in the batch's order.
 template <class A>
-class Gradients {
+class ShareSums {
  public:
-  Gradients(const UpdateProblem& p, const HotRowsView& hot, const Lookup* lookups, int threads,
-            const Context& context)
-      : p_(p),
-        batch_(p.batch),
-        lookups_(lookups),
-        is_pooled_(batch_.pooling != Pooling::kNone),
-        terms_(p),
-        bags_(context, is_pooled_ ? batch_.num_bags : 0),
-        packed_offsets_(context, batch_.num_slots),
-        packed_(context, place_packed(hot)) {
-    parallel_for(is_pooled_ ? batch_.num_bags : 0, threads,
-                 [&](int64_t first, int64_t last, int) { find_bags(first, last); });
+  ShareSums(const UpdateProblem& p, const Slot* first) : p_(p), slot_(first) {}
+
+  /// Adds each lookup's to the row of `sums` that its key names.
+  void add(const KeyedLookup* lookups, int64_t count, Matrix<A> sums) {
+    by_slot<true>(lookups, count, sums);
   }
 
-  // `out` is padded to whole vectors.
-  void sum(int64_t begin, int64_t end, int64_t dim, A* out) const {
-    terms_.is_plain() ? sum<true>(begin, end, dim, out) : sum<false>(begin, end, dim, out);
+  /// Sets row i of `sums` to the gradient of lookup i.
+  void copy(const KeyedLookup* lookups, int64_t count, Matrix<A> sums) {
+    by_slot<false>(lookups, count, sums);
   }
 
  private:
-  // In the output, a table's gradients are a stride apart that is often a power of two, and so
-  // crowd into a few of a cache's sets. Those that are read several times are packed first.
-  int64_t place_packed(const HotRowsView& hot) const {
-    int64_t size = 0;
-    const LookupRun* run = hot.runs;
-    for (int64_t s = 0; s < batch_.num_slots; ++s) {
-      const Slot& slot = batch_.slots[s];
-      const int64_t bags = slot.bag_end - slot.bag_begin;
-      int64_t lookups = 0;
-      for (; run < hot.runs + hot.num_runs && run->slot == &slot; ++run) {
-        if (run->num_hot_rows == 0) lookups += run->num_cold;
-      }
-      const bool packs = is_pooled_ && slot.out_stride != slot.dim && lookups >= 4 * bags;
-      packed_offsets_.data()[s] = packs ? size : -1;
-      if (packs) size += round_up(bags * slot.dim, kLineBytes / sizeof(A));
+  template <bool kAdds>
+  void by_slot(const KeyedLookup* lookups, int64_t count, Matrix<A> sums) {
+    for (int64_t done = 0, size = 0; done < count; done += size) {
+      const KeyedLookup* first = lookups + done;
+      while (first->lookup.bag >= slot_->bag_end) ++slot_;
+      const auto is_in_slot = [&](int64_t i) { return first[i].lookup.bag < slot_->bag_end; };
+      size = is_in_slot(count - done - 1) ? count - done : count_while(count - done, is_in_slot);
+      const Matrix<A> out(sums[kAdds ? 0 : done], sums.stride);
+      Terms<A>(p_).is_plain() ? sum<kAdds, true>(first, size, out)
+                              : sum<kAdds, false>(first, size, out);
     }
-    return size;
   }
 
-  void find_bags(int64_t first, int64_t last) const {
-    for (int64_t s = batch_.slot_of(first), bag = first; bag < last; ++s) {
-      const Slot& slot = batch_.slots[s];
-      for (const bool is_packed = packed_offsets_.data()[s] >= 0; bag < min(last, slot.bag_end);
-           ++bag) {
-        const A* row = static_cast<const A*>(p_.grad_out) + batch_.out_offset(slot, bag, 0);
-        if (is_packed) {
-          A* copy = packed_.data() + packed_offsets_.data()[s] + (bag - slot.bag_begin) * slot.dim;
-          prefetch_row(row + 4 * slot.out_stride, slot.dim);
-          copy_row(row, copy, slot.dim);
-          row = copy;
+  template <bool kAdds, bool kPlain>
+  [[gnu::noinline, gnu::flatten]] void sum(const KeyedLookup* lookups, int64_t count,
+                                           const Matrix<A> sums) const {
+    // A wide row's panels come soon after one another, while the row is still in the cache.
+    constexpr int64_t kBlock = 32;
+    constexpr int64_t kAhead = 12;
+    const Terms<A> terms(p_);
+    const bool is_pooled = p_.batch.pooling != Pooling::kNone;
+    const int64_t dim = slot_->dim;
+    const int64_t stride = is_pooled ? slot_->out_stride : dim;
+    const int64_t start = is_pooled ? slot_->out_offset - slot_->bag_begin * stride : 0;
+    const uint32_t Lookup::* const place = is_pooled ? &Lookup::bag : &Lookup::position;
+    const auto* const grad = static_cast<const A*>(p_.grad_out);
+    for (int64_t first = 0; first < count; first += kBlock) {
+      const int64_t last = min(first + kBlock, count);
+      for_each_panel<A>(0, dim, [&](auto n, int64_t column, auto span_of) {
+        constexpr int kVectors = n;
+        const auto row_of = [&](int64_t i) {
+          return grad + (start + lookups[i].lookup.*place * stride + column);
+        };
+        // Read a step early, as a load may have to wait for the addresses of earlier stores.
+        uint32_t next = lookups[first].key;
+        for (int64_t i = first; i < last; ++i) {
+          prefetch_panel<kVectors * kLanes<A>>(row_of(i + kAhead));
+          A* const total = sums[kAdds ? next : i] + column;
+          next = lookups[i + 1].key;
+          const A* const row = row_of(i);
+          Sum<A, kVectors> sum;
+          if constexpr (kAdds) {
+            prefetch_panel<kVectors * kLanes<A>>(sums[lookups[i + kAhead].key] + column);
+            unrolled<kVectors>([&](auto v) { sum.value[v] = load(total, Whole{v * kLanes<A>}); });
+          }
+          terms.template add<kPlain>(sum, lookups[i].lookup,
+                                     [&](int v) { return load(row, span_of(v)); });
+          unrolled<kVectors>([&](auto v) { store(total, Whole{v * kLanes<A>}, sum.value[v]); });
         }
-        bags_.data()[bag] = row;
-      }
+      });
     }
-  }
-
-  const A* row_of(Lookup lookup) const {
-    if (is_pooled_) return bags_.data()[lookup.bag];
-    return static_cast<const A*>(p_.grad_out) + lookup.position * batch_.max_dim;
-  }
-
-  template <bool kPlain>
-  [[gnu::noinline, gnu::flatten]] void sum(int64_t begin, int64_t end, int64_t dim, A* out) const {
-    for_each_panel<A>(0, dim, [&](auto n, int64_t column, auto span_of) {
-      sum_panel<kPlain, n>(begin, end, column, out, span_of);
-    });
-  }
-
-  template <bool kPlain, int N, class SpanOf>
-  void sum_panel(int64_t begin, int64_t end, int64_t column, A* out, const SpanOf& span_of) const {
-    constexpr int64_t kAhead = 16;
-    const Terms<A> terms = terms_;
-    Sum<A, N> sum;
-    for (const Lookup* one = lookups_ + begin; one < lookups_ + end; ++one) {
-      prefetch_panel<N * kLanes<A>>(row_of(one[kAhead]) + column);
-      const A* row = row_of(*one) + column;
-      terms.template add<kPlain>(sum, *one, [&](int v) { return load(row, span_of(v)); });
-    }
-    unrolled<N>([&](auto v) { store(out + column, Whole{v * kLanes<A>}, sum.value[v]); });
   }
 
   const UpdateProblem& p_;
-  BatchView batch_;
-  const Lookup* lookups_;
-  bool is_pooled_;
-  Terms<A> terms_;
-  Scratch<const A*> bags_;           // Where each bag's gradient is.
-  Scratch<int64_t> packed_offsets_;  // -1 for a slot that is not packed.
-  Scratch<A> packed_;
+  const Slot* slot_;
 };
 
 }  // namespace rowfold::ROWFOLD_TARGET

@@ -1,8 +1,6 @@
-// The embedding tables' backward pass. A thread owns a bucket's rows: for each it sums the
-// gradients of its lookups in registers, and reads, updates and writes the row once, while the rows
-// that come next are prefetched. A heavy row is summed in chunks, which are added in order.
-// Before all that, the gradients of hot rows are summed run by run: see core/host/hot_rows.h.
-#include "core/host/grouping.h"
+// The embedding tables' backward pass. A thread takes a share (see core/host/shares.h), sums the
+// gradients of its repeated rows, and then reads, updates and writes each row once, while the rows
+// that come next are prefetched. Hot rows are summed apart, run by run: see core/host/hot_rows.h.
 #include "cpu/embedding/gradient_sums.h"
 #include "cpu/embedding/table_row.h"
 
@@ -12,104 +10,84 @@ namespace {
 template <class T>
 class Update {
  public:
-  Update(const UpdateProblem& problem, const HotSums<Acc<T>>& hot, const GroupingView& groups,
+  Update(const UpdateProblem& problem, const HotSums<Acc<T>>& hot, Shares& shares,
          const Context& context)
       : p_(problem),
         rule_(problem.rule.as<A>()),
         hot_(hot),
-        groups_(groups),
+        shares_(shares),
+        threads_(context.threads),
         width_(sum_width<A>(problem.batch)),
-        threads_(threads_for(problem.batch.num_ids * width_ * sizeof(A), context.threads)),
-        gradients_(problem, hot.view(), groups.lookups, threads_, context),
-        sums_(context, (threads_ + groups.num_chunks) * width_) {}
+        room_(round_up(shares.most_repeated, width_) + kBurst * width_),
+        sums_(context, shares.threads * room_) {}
 
   void run() const {
-    const int64_t chunks = groups_.num_chunks;
-    parallel_for(chunks + groups_.num_buckets, threads_,
-                 [&](int64_t first, int64_t last, int thread) {
-                   for (int64_t i = first; i < last; ++i) {
-                     i < chunks ? sum_chunk(i)
-                                : run_bucket(groups_.buckets[i - chunks], sums(chunks + thread));
-                   }
-                 });
-    const int64_t heavy = groups_.num_heavy_groups;
+    parallel_for(shares_.count, shares_.threads, [&](int64_t first, int64_t last, int thread) {
+      A* const room = sums_.data() + thread * room_;
+      for (int64_t i = first; i < last; ++i) run_share(shares_.split(i, thread), room);
+    });
     const HotRowsView& hot = hot_.view();
-    const int threads = threads_for((chunks + hot.num_sums) * width_ * sizeof(A), threads_);
-    parallel_for(heavy + hot.num_rows, threads, [&](int64_t first, int64_t last, int) {
-      for (int64_t i = first; i < last; ++i) {
-        i < heavy ? finish(groups_.heavy_groups[i]) : finish(hot.rows[i - heavy]);
-      }
+    const int threads = threads_for(hot.num_sums * width_ * sizeof(A), threads_);
+    parallel_for(hot.num_rows, threads, [&](int64_t first, int64_t last, int) {
+      for (int64_t i = first; i < last; ++i) finish(hot.rows[i]);
     });
   }
 
  private:
   using A = Acc<T>;
+  static constexpr int64_t kBurst = 16;
 
-  A* sums(int64_t index) const { return sums_.data() + index * width_; }
-
-  // A prefetch waits for its address to be translated, and a row's update is too long for the
-  // processor to overlap two such waits. So rows are first touched in bursts, well ahead.
-  [[gnu::flatten]] void run_bucket(const Bucket& bucket, A* sum) const {
-    constexpr int64_t kBurst = 16;
-    constexpr int64_t kAhead = 6;
-    const Slot slot = *bucket.slot;
-    const Group* const groups = bucket.groups;
-    const int64_t count = bucket.num_groups;
-    const auto row = [&](int64_t i) { return TableRow<T>(p_, slot, groups[i].id, sum); };
-    for (int64_t i = -kAhead - kBurst; i < count; ++i) {
-      const int64_t later = i + kAhead + kBurst;
-      if (later % kBurst == 0) {
-        for (int64_t j = later; j < min(later + kBurst, count); ++j) row(j).prefetch_start();
-      }
-      if (i + kAhead >= 0 && i + kAhead < count) row(i + kAhead).prefetch_rest();
-      if (i < 0 || groups[i].is_heavy()) continue;
-      gradients_.sum(groups[i].begin, groups[i].end, slot.dim, sum);
-      apply(slot, groups[i].id, sum);
+  void run_share(const SplitShare& share, A* room) const {
+    const Matrix<A> sums(room, round_up(share.slot->dim, kLanes<A>));
+    const int64_t repeated = share.num_repeated_rows;
+    zero_row(room, repeated * sums.stride);
+    ShareSums<A>(p_, share.slot).add(share.repeats, share.num_repeats, sums);
+    for (int64_t i = 0; i < repeated; i += kBurst) {
+      apply(*share.slot, share.rows + i, min(kBurst, repeated - i), {sums[i], sums.stride}, true);
     }
-  }
-
-  void sum_chunk(int64_t chunk) const {
-    const HeavyGroup* heavy = groups_.heavy_groups;
-    heavy += count_while(groups_.num_heavy_groups,
-                         [&](int64_t i) { return heavy[i].first_chunk <= chunk; }) -
-             1;
-    const int64_t begin = heavy->group.begin + (chunk - heavy->first_chunk) * kTaskEdges;
-    gradients_.sum(begin, min<int64_t>(begin + kTaskEdges, heavy->group.end), heavy->slot->dim,
-                   sums(chunk));
-  }
-
-  void finish(const HeavyGroup& heavy) const {
-    finish(*heavy.slot, heavy.group.id, {sums(heavy.first_chunk), width_},
-           ceil_div(heavy.group.end - heavy.group.begin, kTaskEdges));
+    ShareSums<A> singles(p_, share.slot);
+    for (int64_t i = 0; i < share.num_singles; i += kBurst) {
+      const int64_t count = min(kBurst, share.num_singles - i);
+      singles.copy(share.singles + i, count, sums);
+      apply(*share.slot, share.rows + repeated + i, count, sums, true);
+    }
   }
 
   void finish(const HotRow& hot) const {
-    finish(*hot.slot, hot.id, {hot_.sum(hot.first_sum), hot.stride * width_}, hot.num_sums);
-  }
-
-  void finish(const Slot& slot, NodeId id, Matrix<A> parts, int64_t count) const {
-    TableRow<T>(p_, slot, id, parts[0]).prefetch_rest();
-    for (int64_t i = 1; i < count; ++i) {
-      for (Whole at; at.offset < slot.dim; at.offset += kLanes<A>) {
+    const Matrix<A> parts(hot_.sum(hot.first_sum), hot.stride * width_);
+    for (int64_t i = 1; i < hot.num_sums; ++i) {
+      for (Whole at; at.offset < hot.slot->dim; at.offset += kLanes<A>) {
         store(parts[0], at, load(parts[0], at) + load(parts[i], at));
       }
     }
-    apply(slot, id, parts[0]);
+    apply(*hot.slot, &hot.id, 1, parts, false);
   }
 
-  [[gnu::noinline, gnu::flatten]] void apply(const Slot& slot, NodeId id, A* gradient) const {
-    TableRow<T> row(p_, slot, id, gradient);
-    if (!row.is_frozen()) update_row(rule_, row);
+  // A prefetch waits for its address to be translated, and a row's update is too long for the
+  // processor to overlap two such waits. So rows are first touched in bursts, well ahead.
+  [[gnu::noinline, gnu::flatten]] void apply(const Slot slot, const NodeId* ids, int64_t count,
+                                             const Matrix<A> sums, bool looks_ahead) const {
+    constexpr int64_t kAhead = 6;
+    static_assert(kBurst + kAhead <= kPlanPadding);
+    const UpdateProblem problem = p_;  // Copies, which no store can change.
+    const UpdateRule<A> rule = rule_;
+    const auto row = [&](int64_t i) { return TableRow<T>(problem, slot, ids[i], sums[0]); };
+    for (int64_t i = 0; looks_ahead && i < count; ++i) row(i + kBurst + kAhead).prefetch_start();
+    for (int64_t i = 0; i < count; ++i) {
+      if (looks_ahead) row(i + kAhead).prefetch_rest();
+      TableRow<T> updated(problem, slot, ids[i], sums[i]);
+      if (!updated.is_frozen()) update_row(rule, updated);
+    }
   }
 
   const UpdateProblem& p_;
   UpdateRule<A> rule_;
   const HotSums<A>& hot_;
-  const GroupingView& groups_;
-  int64_t width_;
+  Shares& shares_;
   int threads_;
-  Gradients<A> gradients_;
-  Scratch<A> sums_;  // One for each chunk, then one for each thread.
+  int64_t width_;
+  int64_t room_;
+  Scratch<A> sums_;  // Each thread's room.
 };
 
 }  // namespace
@@ -118,8 +96,8 @@ void update(const UpdateProblem& problem, const Context& context) {
   HotRows hot(problem.batch, context);
   visit_float(problem.dtype, [&]<class T>(T) {
     const HotSums<Acc<T>> sums(problem, hot, context);
-    const Grouping grouping(problem.batch, hot, context);
-    Update<T>(problem, sums, grouping.view, context).run();
+    Shares shares(problem.batch, hot, context);
+    Update<T>(problem, sums, shares, context).run();
   });
 }
 

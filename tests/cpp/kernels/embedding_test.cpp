@@ -42,7 +42,8 @@ TEST_P(AgainstReference, UpdateOptions) {
        {UpdateOptions{.optimizer = kRowwiseAdagrad, .l2_decay = 0.5},
         UpdateOptions{.optimizer = kLamb, .weight_decay = 0.5},
         UpdateOptions{.optimizer = kAdam, .weight_decay = 0.5, .max_norm = 1.5},
-        UpdateOptions{.max_gradient = 0.25}, UpdateOptions{.frozen_row = 3}}) {
+        UpdateOptions{.max_gradient = 0.25}, UpdateOptions{.frozen_row = 3},
+        UpdateOptions{.ascends = true}}) {
     check(GetParam(), mixed_tables(), {.options = options, .steps = 2});
   }
 }
@@ -97,8 +98,9 @@ TEST_P(AgainstReference, HotRowsOnBothSidesOfEveryChunkSize) {
   const Training training{.options = {.optimizer = kRowwiseAdagrad}, .weighted = true};
   check(GetParam(), rows_looked_up(counts), training);
   if (GetParam().small_inputs) return;
-  // Among so many others, the CPU groups them like the rest.
+  // With so many others, the CPU finds repeats through a hash.
   counts.resize(20'000, 1);
+  counts.resize(200'000, 0);
   check(GetParam(), rows_looked_up(counts), training);
 }
 
@@ -107,7 +109,7 @@ TEST_P(AgainstReference, SkewedIdsWithEveryPooling) {
   Lookups lookups{.tables = {{5000, 147}, {900, 147}}, .feature_tables = {0, 1, 0}};
   Random random(1);
   for (int bag = 0; bag < 3 * 200; ++bag) {
-    lookups.add_bag(bag == 7 ? 9000 : random.below(12),
+    lookups.add_bag(bag == 7 ? 20'000 : random.below(12),
                     [&] { return random.below(random.below(4) == 0 ? 900 : 9); });
   }
   // Thousands of additions of the same few rows round the same way each time, so the long bag's
@@ -167,6 +169,28 @@ TEST_P(EveryBackend, WorkedUpdates) {
     }
     EXPECT_TRUE(has_values(row, expected)) << int(options.optimizer);
   }
+}
+
+TEST_P(EveryBackend, SeveralUpdatesAreCheckedFirstAndMaySkipZeroRows) {
+  const Target& target = GetParam();
+  const Device device = target.device;
+  const Lookups two{{{2, 1}}, {0}, Pooling::kSum, {1, 0}, {0, 1, 2}};
+  const Array grad = Array::of(DType::kFloat32, {2}, {0, 2});
+  const Array eager = Array::of(DType::kFloat32, {2}, {4, 4});
+  const Array lazy = Array::of(DType::kFloat32, {2}, {4, 4});
+  std::vector<BatchUpdate> updates;
+  for (const Array* weights : {&eager, &lazy}) {
+    updates.push_back(
+        {two.read(target),
+         {.learning_rate = 1, .weight_decay = 0.25, .skips_zero_rows = weights == &lazy},
+         {.weights = weights->view(device), .grad_out = grad.view(device)}});
+  }
+  updates[1].options.step = 0;
+  EXPECT_TRUE(throws("step must be at least 1", [&] { update_each(updates, target.context); }));
+  updates[1].options.step = 1;
+  update_each(updates, target.context);
+  EXPECT_TRUE(has_values(eager, {1, 3}));
+  EXPECT_TRUE(has_values(lazy, {1, 4}));
 }
 
 TEST_P(EveryBackend, StochasticRoundingKeepsSmallUpdatesOnAverage) {
