@@ -121,7 +121,7 @@ def _row(start: nn.Module, optimizer: str, batches: Sequence[Sequence[Tensor]]) 
     for form in ("dense",) if optimizer == "Adam" else ("dense", "sparse"):
         stock = copy.deepcopy(start)
         for table in stock.modules():
-            if hasattr(table, "sparse"):
+            if isinstance(table, (nn.Embedding, nn.EmbeddingBag)):
                 table.sparse = form == "sparse"
         peers.append(("torch", form, _timer(stock, optimizer, batches)))
         torch.testing.assert_close(model.state_dict(), stock.state_dict(), rtol=1e-4, atol=1e-4)

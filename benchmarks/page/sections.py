@@ -86,6 +86,9 @@ SECTIONS = {
     "accuracy": Section(f"benchmarks/int8_accuracy.py {_files('cora')}", 10, trial="--seeds 1"),
     "linear": _bench("GRAPHS --only linear --width 64 128 --budget 0.25", 35),
     "spgemm": _bench(f"{_SQUARED} --only spgemm --patience 2", 35),
+    "recommenders": Section(
+        "benchmarks/recommenders.py DATA", 90, variables=_KEEP_PAGES, trial="--batch 64 --only SGD"
+    ),
     "rowwise": _embedding("embedding-rowwise", 80),
     "memory": Section(f"benchmarks/layer_memory.py {_files('gowalla_covisit')} --dgl DGL_ENV", 35),
     "gatv2": _bench(f"GRAPHS --only gatv2 {_LAYER}", 100),

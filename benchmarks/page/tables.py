@@ -106,6 +106,13 @@ def _supplied(rows: Sequence[Json]) -> str:
     return _table(["What", "Against", "Speed-up"], lines, text=(0, 1))
 
 
+def _recommenders(rows: Sequence[Json]) -> str:
+    def cell(row: Json) -> str:
+        return f"{_speed(row)}, {row['peers']['torch']['form']}"
+
+    return _grid(rows, itemgetter("family"), cell, "case")
+
+
 def _memory(rows: Sequence[Json]) -> str:
     def source(row: Json) -> str:
         points = (f"{_size(peak)} at {edges:,} edges" for edges, peak in row["from"] or ())
@@ -267,6 +274,7 @@ _BLOCKS: dict[str, Callable[[Reports], str]] = {
         ("narrow", partial(_summary, comparisons.narrow_types), "narrow"),
         ("int8-error", _int8_error, "narrow accuracy"),
         ("operations", partial(_summary, comparisons.operations), "plan linear spgemm epoch"),
+        ("recommenders", _of_rows(_recommenders), "recommenders"),
         ("embedding", partial(_summary, comparisons.embedding), "rowwise optimizers"),
     )
 }

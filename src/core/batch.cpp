@@ -107,6 +107,15 @@ void lay_out(const BatchArgs& args, BatchPlan& plan) {
 
 template <class Index>
 int64_t read_offsets(Strided<Index> offsets, const BatchView& batch, bool repairs) {
+  int64_t* const out = batch.offsets;
+  const int64_t bags = batch.num_bags;
+  uint64_t signs = 0;  // Of each offset and of each step to the next. Branches would cost more.
+  for (int64_t bag = 0, previous = 0; bag <= bags; ++bag) {
+    const auto offset = static_cast<uint64_t>(offsets[bag]);
+    signs |= offset | (offset - previous);
+    out[bag] = previous = static_cast<int64_t>(offset);
+  }
+  if (signs >> 63 == 0 && out[0] == 0 && out[bags] == batch.num_ids) return 0;
   int64_t repaired = 0;
   for (int64_t bag = 0, previous = 0; bag <= batch.num_bags; ++bag) {
     previous = batch.offsets[bag] = repaired_offset(batch, bag, previous, offsets[bag]);
@@ -117,22 +126,35 @@ int64_t read_offsets(Strided<Index> offsets, const BatchView& batch, bool repair
   return repaired;
 }
 
+// Returns whether all are in range.
+template <class Index>
+bool copy_ids(Strided<Index> ids, int64_t first, int64_t last, int64_t rows, NodeId* out) {
+  uint64_t signs = 0;
+  for (int64_t i = first; i < last; ++i) {
+    const auto id = static_cast<uint64_t>(ids[i]);
+    signs |= id | (rows - 1 - id);
+    out[i] = static_cast<NodeId>(id);
+  }
+  return signs >> 63 == 0;
+}
+
 template <class Index>
 int64_t read_ids(Strided<Index> ids, const BatchView& batch, bool repairs, const Context& context) {
   std::atomic<int64_t> repaired{0};
-  const int threads = threads_for(batch.num_ids * 32, context.threads);
+  const int threads = threads_for(batch.num_ids * 16, context.threads);
   parallel_for(batch.num_ids, threads, [&](int64_t first, int64_t last, int) {
     int64_t bad = 0;
     for (int64_t s = batch.slot_at(first), i = first; i < last; ++s) {
       const int64_t rows = batch.slots[s].rows;
-      for (const int64_t end = std::min(last, batch.offsets[batch.slots[s].bag_end]); i < end;
-           ++i) {
+      const int64_t end = std::min(last, batch.offsets[batch.slots[s].bag_end]);
+      if (copy_ids(ids, i, end, rows, batch.ids)) i = end;
+      for (; i < end; ++i) {
         const bool is_bad = is_outside(ids[i], rows);
-        batch.ids[i] = is_bad ? 0 : static_cast<NodeId>(ids[i]);
+        batch.ids[i] = is_bad ? 0 : batch.ids[i];
         bad += is_bad ? 1 : 0;
       }
     }
-    std::iota(batch.positions + first, batch.positions + last, first);
+    std::iota(batch.positions + first, batch.positions + last, static_cast<EdgeId>(first));
     if (bad > 0) repaired += bad;
   });
   for (int64_t i = 0; repaired > 0 && !repairs; ++i) {

@@ -59,6 +59,8 @@ _NO_FORWARD = torch.nn.Module.forward
 
 def _longest_side(module: torch.nn.Module) -> int:
     sides = [64]  # A usual width, for a module that has no parameters yet.
-    for parameter in module.parameters():
-        sides += () if torch.nn.parameter.is_lazy(parameter) else parameter.shape
+    for inner in module.modules():
+        first = int(isinstance(inner, classes.TABLES))  # A table's rows are no side of a result.
+        for parameter in inner.parameters(recurse=False):
+            sides += () if torch.nn.parameter.is_lazy(parameter) else parameter.shape[first:]
     return max(sides)

@@ -103,7 +103,7 @@ class RowGradient(Tensor):
         args, kwargs = tree_map_only(cls, _dense, (args, kwargs))
         return func(*args, **kwargs)
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         return self.detach()
 
@@ -118,8 +118,8 @@ class RowGradient(Tensor):
 
     numpy, tolist, data_ptr = _on_dense("numpy"), _on_dense("tolist"), _on_dense("data_ptr")
     untyped_storage, __dlpack__ = _on_dense("untyped_storage"), _on_dense("__dlpack__")
-    __repr__, __reduce_ex__ = _on_dense("__repr__"), _on_dense("__reduce_ex__")
-    __deepcopy__ = _on_dense("__deepcopy__")
+    __deepcopy__, __reduce_ex__ = _on_dense("__deepcopy__"), _on_dense("__reduce_ex__")
+    __repr__ = _on_dense("__repr__")  # type: ignore[assignment]
 
 
 def _dense(gradient: RowGradient) -> Tensor:

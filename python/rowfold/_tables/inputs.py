@@ -108,7 +108,9 @@ def prepare(
 
 def even_offsets(bags: int, length: int, like: Tensor) -> Tensor:
     """The `bags + 1` offsets of bags of one length."""
-    return torch.arange(bags + 1, device=like.device) * length
+    if length == 0:
+        return torch.zeros(bags + 1, dtype=torch.int64, device=like.device)
+    return torch.arange(0, bags * length + 1, length, device=like.device)
 
 
 def prepare_one(
@@ -143,8 +145,9 @@ def flat_bags(
     offsets = check_vector("offsets", offsets, weight)
     if closed and len(offsets) == 0:
         raise ValueError("offsets must not be empty with include_last_offset")
-    if not closed:
-        offsets = torch.cat([offsets, offsets.new_full((1,), len(ids) if len(offsets) else 0)])
+    if not closed and offsets.shape[0] > 0:
+        return ids, torch.constant_pad_nd(offsets, (0, 1), ids.shape[0]), scales
+    offsets = offsets if closed else offsets.new_zeros(1)
     if 0 <= (end := int(offsets[-1])) < len(ids):  # Ids after the last bag are not looked up.
         ids, scales = ids[:end], None if scales is None else scales[:end]
     return ids, offsets, scales

@@ -13,7 +13,14 @@ from rowfold._tables import inputs, parts, steps
 from rowfold._tables.gradient import deposit
 from rowfold._torch.library import accumulator_dtype
 
+_FEW_IDS = 1 << 10
+
 steps.install()
+
+
+def _is_small(weight: Tensor, ids: Tensor) -> bool:
+    """Whether torch's dense gradient is made in less time than Python needs to put rows aside."""
+    return weight.is_cpu and weight.numel() <= steps.SMALL_TABLE and ids.numel() <= _FEW_IDS
 
 
 def look_up(weight: Tensor, ids: Tensor, padding: int | None, sparse: bool) -> Tensor:
@@ -22,8 +29,9 @@ def look_up(weight: Tensor, ids: Tensor, padding: int | None, sparse: bool) -> T
         if not (weight.requires_grad and torch.is_grad_enabled()):
             return torch.embedding(weight, ids)
         weight.__dict__.setdefault(steps.PATH, None)
-        if sparse and weight.itemsize >= 4:  # Torch would sum a half type's repeats in that type.
-            return torch.embedding(weight, ids, -1 if padding is None else padding, False, True)
+        # Torch would sum a half type's repeats in that type.
+        if (sparse or _is_small(weight, ids)) and weight.itemsize >= 4:
+            return torch.embedding(weight, ids, -1 if padding is None else padding, False, sparse)
         out: Tensor = _Rows.apply(weight, ids, padding, sparse)
         return out
     except IndexError:
@@ -33,12 +41,12 @@ def look_up(weight: Tensor, ids: Tensor, padding: int | None, sparse: bool) -> T
 
 def pool(
     weight: Tensor,
-    batch: Batch,
+    batch: Batch | None,
     bags: tuple[Tensor, Tensor, Tensor | None],
     is_mean: bool,
     sparse: bool,
 ) -> Tensor:
-    """The sums or means of `batch`, which is made from the ids and offsets in `bags`."""
+    """The sums or means of `bags`: by rowfold's kernel if they are given as a `batch` too."""
     if weight.requires_grad and torch.is_grad_enabled():
         weight.__dict__.setdefault(steps.PATH, None)
     out: Tensor = _Bags.apply(weight, *bags, batch, is_mean, sparse)
@@ -73,18 +81,21 @@ class _Bags(torch.autograd.Function):
         ids: Tensor,
         offsets: Tensor,
         scales: Tensor | None,
-        batch: Batch,
+        batch: Batch | None,
         is_mean: bool,
         sparse: bool,
     ) -> Tensor:
         ctx.weight, ctx.is_mean, ctx.sparse = weight, is_mean, sparse
-        learns_scales = ctx.needs_input_grad[3]
-        ctx.batch = batch if learns_scales else None
-        ctx.save_for_backward(ids, offsets, scales, weight if learns_scales else None)
+        ctx.save_for_backward(ids, offsets, scales, weight if ctx.needs_input_grad[3] else None)
+        if batch is None:  # Detached, or torch would also prepare its own backward pass.
+            scales, mode = None if scales is None else scales.detach(), int(is_mean)
+            return torch.embedding_bag(
+                weight.detach(), ids, offsets, False, mode, False, scales, True
+            )[0]
         shape = offsets.shape[0] - 1, weight.shape[1]
         arrays = TORCH.for_device_of(weight)
         out: Tensor = table_calls.lookup(arrays, batch, _flat(weight), scales, shape)
-        return out.to(weight.dtype)
+        return out if out.dtype == weight.dtype else out.to(weight.dtype)
 
     @staticmethod
     @untraced
@@ -100,20 +111,22 @@ class _Bags(torch.autograd.Function):
             dots = (weight.index_select(0, ids) * parts.for_each_id(part, grad)).sum(1)
             of_scales = dots * parts.factors(part._replace(scales=None))
         elif weight is not None:
+            batch = inputs.prepare_one(weight, ids, offsets, "mean" if ctx.is_mean else "sum")
             of_scales = table_calls.sample_weight_gradient(
-                TORCH.for_device_of(grad), ctx.batch, _flat(weight), grad.view(-1), None
+                TORCH.for_device_of(grad), batch, _flat(weight), grad.view(-1), None
             )
         of_weight = _gradient(ctx, part) if ctx.needs_input_grad[0] else None
         return of_weight, None, None, of_scales, None, None, None
 
 
 def _flat(weight: Tensor) -> Tensor:
-    return TORCH.contiguous(weight).view(-1)
+    return TORCH.contiguous(weight.detach()).view(-1)
 
 
 def _copy(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """A part outlives the backward pass, and by then the caller may have written to `x`."""
-    return x.to(dtype or x.dtype, copy=True, memory_format=torch.contiguous_format)
+    x = x if dtype is None or x.dtype == dtype else x.to(dtype)
+    return x.clone() if x.is_contiguous() else x.contiguous()
 
 
 def _needs_torch(grad: Tensor) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rowfold._native.arrays import FLOATS
-from rowfold._native.table_calls import MAX_TABLE_DIM, MAX_TABLE_ROWS, Batch
+from rowfold._native.table_calls import MAX_TABLE_DIM, MAX_TABLE_ROWS
 from rowfold._native.torch_arrays import DTYPES, PLAIN, missing_backend
 from rowfold._native.torch_operators import is_transformed
 from rowfold._tables import inputs, lookups
@@ -17,7 +17,9 @@ _FLOATS = frozenset(DTYPES[name] for name in FLOATS)
 
 
 def _takes(table: Any, weight: Any, ids: Tensor) -> bool:
-    if type(weight) not in PLAIN or type(ids) is not Tensor or table.scale_grad_by_freq:
+    if type(weight) not in PLAIN or not (weight.requires_grad and torch.is_grad_enabled()):
+        return False
+    if type(ids) is not Tensor or table.scale_grad_by_freq:
         return False
     if is_transformed() or in_forward_mode() or ids.is_nested or weight.dtype not in _FLOATS:
         return False
@@ -33,16 +35,19 @@ def renorm(table: Any, ids: Tensor) -> None:
 
 
 def read_bags(
-    table: Any, input: Tensor, offsets: Tensor | None, scales: Tensor | None
-) -> tuple[Batch, tuple[Tensor, Tensor, Tensor | None]]:
-    """Checks a call and applies `max_norm`. The ids, offsets and weights are without padding."""
+    table: Any, input: Tensor, offsets: Tensor | None, scales: Tensor | None, prepares: bool = True
+) -> tuple[Any, tuple[Tensor, Tensor, Tensor | None]]:
+    """Applies `max_norm`. Returns a batch, and its ids, offsets and weights, without padding.
+
+    Unless it `prepares`, there is no batch, and the values are not checked.
+    """
     weight, pooling = table.weight, "mean" if table.mode == "mean" else "sum"
     bags = inputs.flat_bags(weight, input, offsets, scales, table.include_last_offset)
-    batch = inputs.prepare_one(weight, *bags[:2], pooling)
+    batch = inputs.prepare_one(weight, *bags[:2], pooling) if prepares else None
     renorm(table, bags[0])
     if table.padding_idx is not None:
         bags = inputs.without(table.padding_idx % len(weight), *bags)
-        batch = inputs.prepare_one(weight, *bags[:2], pooling)
+        batch = inputs.prepare_one(weight, *bags[:2], pooling) if prepares else None
     return batch, bags
 
 
@@ -65,10 +70,11 @@ def _embedding_bag(
         return None
     if table.mode not in ("sum", "mean") or not (offsets is None or type(offsets) is Tensor):
         return None
-    is_torchs = table.mode == "sum" and type(scales) in PLAIN
-    if scales is not None and not (is_torchs and scales.dtype == weight.dtype):
-        return None
-    batch, bags = read_bags(table, input, offsets, scales)
+    if scales is not None:  # A half type's would be widened, which torch's lookup does not take.
+        is_usual = table.mode == "sum" and type(scales) in PLAIN and scales.dtype == weight.dtype
+        if not is_usual or weight.itemsize < 4:
+            return None
+    batch, bags = read_bags(table, input, offsets, scales, prepares=False)
     return lookups.pool(weight, batch, bags, table.mode == "mean", table.sparse)
 
 

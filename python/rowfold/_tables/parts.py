@@ -8,7 +8,6 @@ from torch import Tensor
 from rowfold._native import table_calls
 from rowfold._native.table_calls import Part, TableUpdate, UpdateOptions
 from rowfold._native.torch_arrays import TORCH, TorchArrays
-from rowfold._torch.library import accumulator_dtype
 
 _ADDING = UpdateOptions()
 _ADDING.learning_rate, _ADDING.ascends = 1, True
@@ -82,5 +81,5 @@ def as_distinct(part: Part, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 
 
 def of_rows(ids: Tensor, values: Tensor) -> Part:
-    values = TORCH.contiguous(values.to(accumulator_dtype(values)))
-    return Part(ids.contiguous(), None, False, values)
+    values = values if values.itemsize >= 4 else values.float()
+    return Part(ids.contiguous(), None, False, TORCH.contiguous(values))

@@ -22,7 +22,10 @@ from rowfold._tables.gradient import RowGradient, make_dense
 
 # On a table's weight: why its last step was the optimizer's own, or "" if it was made here.
 PATH = "_rowfold_step"
+SMALL_TABLE = 1 << 15  # Numbers.
 _HIDDEN = "_rowfold_hidden"
+_ONE = torch.ones((), dtype=torch.float32, device="cpu")  # Adding a number takes thrice as long.
+_FIRST_IDS = torch.arange(SMALL_TABLE, device="cpu")
 _Group = dict[str, Any]
 
 
@@ -36,6 +39,15 @@ def rows_of(grad: Tensor) -> Part | None:
         return grad.rows.as_part() if grad.rows.dense is None else None
     is_by_row = grad.is_sparse and grad.sparse_dim() == 1 and grad.dim() == 2
     return parts.of_rows(grad._indices()[0], grad._values()) if is_by_row else None
+
+
+def every_row(grad: Tensor) -> Part:
+    return parts.of_rows(_ids(grad.shape[0], grad.device), grad)
+
+
+def _ids(count: int, device: torch.device) -> Tensor:
+    is_listed = count <= SMALL_TABLE and device == _FIRST_IDS.device
+    return _FIRST_IDS[:count] if is_listed else torch.arange(count, device=device)
 
 
 def options_for(kind: str, group: _Group) -> UpdateOptions:
@@ -61,7 +73,7 @@ def _adagrad(weight: Tensor, part: Part, group: _Group, states: Any) -> TableUpd
     options = options_for("adagrad", group)
     if group["lr_decay"]:
         options.learning_rate /= 1 + float(state["step"]) * group["lr_decay"]
-    state["step"].add_(1)
+    state["step"].add_(_ONE)
     return TableUpdate(options, part, weight, state["sum"])
 
 
@@ -101,8 +113,11 @@ def _update_for(optimizer: Optimizer, group: _Group, weight: Tensor, grad: Tenso
         return "the step is differentiable, or has to unscale the gradient"
     if not weight.is_contiguous():
         return "the table is not contiguous"
-    if (part := rows_of(grad)) is None:
-        return "something has needed the whole gradient"
+    part = rows_of(grad)
+    if part is None and rule is _adagrad and weight.numel() <= SMALL_TABLE:
+        part = every_row(grad)  # One call for all such tables is quicker than five for each.
+    if part is None:
+        return "the table is small, or something has needed its dense gradient"
     return rule(weight, part, group, optimizer.state)
 
 
@@ -129,7 +144,7 @@ def _step_tables(optimizer: Optimizer) -> None:
 
 
 def _hide(optimizer: Optimizer, gradients: list[tuple[Tensor, Tensor]]) -> None:
-    hooks = optimizer._optimizer_step_post_hooks
+    hooks: Any = optimizer._optimizer_step_post_hooks
     if _show not in hooks.values():  # It goes before the user's hooks, which may read gradients.
         hooks.move_to_end(optimizer.register_step_post_hook(_show).id, last=False)
     optimizer.__dict__[_HIDDEN] = gradients

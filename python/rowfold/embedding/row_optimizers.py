@@ -66,8 +66,7 @@ class _ByRows(steps.RowOptimizer):
                 shape = len(table) if kind == StateKind.row else weight.shape
                 state[name] = weight.new_zeros(shape, dtype=accumulator_dtype(weight))
         if (part := steps.rows_of(weight.grad)) is None:
-            ids = torch.arange(len(table), device=table.device)
-            part = parts.of_rows(ids, weight.grad.to_dense().reshape(table.shape))
+            part = steps.every_row(weight.grad.to_dense().reshape(table.shape))
         options = steps.options_for(self._KIND, group)
         options.step, options.skips_zero_rows = state["step"] + 1, True
         options.beta1, options.beta2 = group.get("betas", (0, 0))

@@ -4,7 +4,6 @@ import copy
 import io
 import pickle
 from functools import partial
-from unittest import mock
 
 import pytest
 import torch
@@ -16,8 +15,9 @@ from torch.utils.checkpoint import checkpoint
 import rowfold as rf
 import rowfold.embedding
 from helpers import raises, randn
+from model_checks import spying
 from ranks import Ranks
-from rowfold import _core
+from rowfold._native import table_calls
 from rowfold._tables import steps
 from rowfold._tables.gradient import RowGradient
 
@@ -60,6 +60,11 @@ class Model(nn.Module):
 def batches(count=4, device="cpu"):
     generator = torch.Generator().manual_seed(1)
     return torch.randint(ROWS, (count, 8, 3), generator=generator).to(device)
+
+
+@pytest.fixture(autouse=True)
+def _no_table_is_small(monkeypatch):
+    monkeypatch.setattr(steps, "SMALL_TABLE", 0)
 
 
 @pytest.fixture(params=["accelerated", "rowfold's classes"])
@@ -246,10 +251,20 @@ def test_sparse_gradients_stay_sparse(make, name, habit):
     assert all(is_by_rows(table) and table.weight.grad.is_sparse for table in model.tables)
 
 
+@pytest.mark.parametrize("name", ["sgd", "adagrad"])
+@pytest.mark.parametrize("habit", [plain, clipping])
+def test_a_small_table_has_torchs_gradient(make, name, habit, monkeypatch):
+    monkeypatch.undo()
+    model = make()
+    assert_close(train(model, OPTIMIZERS[name], habit), train(Model(), OPTIMIZERS[name], habit))
+    assert type(model.items.weight.grad) is torch.Tensor
+    assert is_by_rows(model.items) == (name == "adagrad")
+
+
 def test_all_tables_share_one_call(make):
     model = make()
     for name in ("adagrad", "adamw"):
-        with mock.patch.object(_core, "update_tables", wraps=_core.update_tables) as calls:
+        with spying("update_tables", table_calls) as calls:
             plain(model, OPTIMIZERS[name](model.parameters()), batches()[0])
         assert calls.call_count == 1
 
@@ -371,6 +386,8 @@ def test_the_rest_of_a_step_compiles(make, name):
 
 
 def _check_replicas():
+    steps.SMALL_TABLE = 0
+
     def step(model, optimizer, ids):
         clipping(model, optimizer, (ids + torch.distributed.get_rank()) % ROWS)
 
@@ -403,6 +420,6 @@ def test_pickling_restoring_and_the_report(capsys):
 
 
 def test_a_bad_id_is_named(make):
-    for table in make().tables:
+    for table in (make().items, *Model(rowfold.embedding).tables):
         with raises(IndexError, "position 1 is 40"):
             table(torch.tensor([[0, ROWS]]))

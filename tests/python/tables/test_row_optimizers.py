@@ -34,7 +34,7 @@ def by_formula(cls, weight, grad, state, step):
 
 def new_model(**options):
     torch.manual_seed(0)
-    return nn.Sequential(nn.Embedding(7, 5, **options), nn.Linear(5, 2)).double()
+    return nn.Sequential(nn.Embedding(7000, 5, **options), nn.Linear(5, 2)).double()
 
 
 def backward(model, ids):
