@@ -1,7 +1,7 @@
-"""Train a small DLRM to predict clicks, with Adagrad fused into its tables' backward pass.
+"""Train a small DLRM to predict clicks, with a table for each field.
 
     python examples/dlrm.py criteo_tiny.npz
-    python examples/dlrm.py criteo_tiny.npz --torch    # the same model on torch.nn.EmbeddingBag
+    python examples/dlrm.py criteo_tiny.npz --torch    # the same without rowfold
 
 The file holds `dense` [samples, counts], `sparse` [samples, fields], the fields'
 `cardinalities`, and `label` [samples].
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rowfold.embedding import EmbeddingBag
+import rowfold as rf
 
 WIDTH = 16
 BATCH = 128
@@ -40,19 +40,10 @@ class DLRM(nn.Module):
         return logits.squeeze(1)
 
 
-def make_table(rows: int, use_torch: bool) -> nn.Module:
-    weight = 0.05 * torch.randn(rows, WIDTH)
-    if use_torch:
-        return nn.EmbeddingBag.from_pretrained(weight, freeze=False, mode="sum")
-    return EmbeddingBag.from_pretrained(
-        weight, freeze=False, mode="sum", optimizer="adagrad", lr=LEARNING_RATE, eps=EPS
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train a small DLRM to predict clicks.")
     parser.add_argument("path", help="the data, such as criteo_tiny.npz")
-    parser.add_argument("--torch", action="store_true", help="use torch.nn.EmbeddingBag")
+    parser.add_argument("--torch", action="store_true", help="leave rowfold out")
     parser.add_argument("--epochs", type=int, default=3)
     args = parser.parse_args()
 
@@ -62,11 +53,11 @@ def main() -> None:
     labels = torch.from_numpy(data["label"]).float()
 
     torch.manual_seed(0)
-    tables = [make_table(int(rows), args.torch) for rows in data["cardinalities"]]
-    model = DLRM(dense.shape[1], tables)
-    # Fused tables update themselves in backward(), so this optimizer needs only the rest.
-    trained = model if args.torch else nn.ModuleList([model.bottom, model.top])
-    optimizer = torch.optim.Adagrad(trained.parameters(), lr=LEARNING_RATE, eps=EPS)
+    weights = (0.05 * torch.randn(int(rows), WIDTH) for rows in data["cardinalities"])
+    model = DLRM(dense.shape[1], [nn.EmbeddingBag.from_pretrained(w, False) for w in weights])
+    if not args.torch:
+        rf.accelerate(model)
+    optimizer = torch.optim.Adagrad(model.parameters(), lr=LEARNING_RATE, eps=EPS)
 
     for epoch in range(1, args.epochs + 1):
         total = 0.0

@@ -44,7 +44,8 @@ def _bench(options: str, seconds: int, **rest: Any) -> Section:
 def _embedding(families: str, seconds: int) -> Section:
     ids = "DATA/recsys/gowalla.npz DATA/recsys/avazu_tiny.npz"
     options = f"{ids} --only {families} --budget 0.25 --repeats 5"
-    return _bench(options, seconds, environment="FBGEMM_ENV", trial="--case avazu_tiny")
+    rest = {"environment": "FBGEMM_ENV", "variables": _KEEP_PAGES, "trial": "--case avazu_tiny"}
+    return _bench(options, seconds, **rest)
 
 
 # PyG's scatter takes ten times as long as the sparse products, or more.

@@ -5,9 +5,10 @@ import runpy
 from pathlib import Path
 
 import pytest
-import torch
 
 from helpers import GRAPHS
+from model_checks import spying
+from rowfold._native import table_calls
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 RECSYS = GRAPHS.parent / "recsys"
@@ -27,16 +28,15 @@ def losses_of(monkeypatch, capsys):
     ("script", "data", "epochs"),
     [("dlrm.py", "criteo_tiny.npz", 3), ("factorization.py", "gowalla.npz", 2)],
 )
-def test_the_losses_fall_and_match_torchs(script, data, epochs, losses_of, monkeypatch):
+def test_the_losses_fall_and_match_torchs(script, data, epochs, losses_of):
     if not (RECSYS / data).is_file():
         pytest.skip(f"{data} is not beside this checkout")
     arguments = (script, RECSYS / data, "--epochs", epochs)
-    with monkeypatch.context() as patch:
-        patch.delattr(torch.nn.EmbeddingBag, "forward")
-        ours = losses_of(*arguments)
-    with monkeypatch.context() as patch:
-        patch.delattr("rowfold.embedding.EmbeddingBag.from_pretrained")
+    with spying("update_tables", table_calls) as updates:
         theirs = losses_of(*arguments, "--torch")
+        assert not updates.called
+        ours = losses_of(*arguments)
+        assert updates.called
     assert len(ours) == epochs
     assert ours == pytest.approx(theirs, rel=1e-4)
     assert ours[-1] < 0.9 * ours[0]
