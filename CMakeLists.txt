@@ -127,6 +127,11 @@ if(ROWFOLD_PYTHON)
   rowfold_options(_core)
   target_link_libraries(_core PRIVATE rowfold)
   install(TARGETS _core LIBRARY DESTINATION rowfold)
+  # What a generated CUDA kernel includes.
+  install(DIRECTORY src/cuda/device DESTINATION rowfold/_headers/cuda)
+  install(FILES src/core/formulas/elementwise.h src/core/formulas/formula.h
+                src/core/formulas/random.h DESTINATION rowfold/_headers/core/formulas)
+  install(FILES include/rowfold/device.h include/rowfold/plan.h DESTINATION rowfold/_headers/rowfold)
 endif()
 
 if(ROWFOLD_CUDA)

@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "rowfold/device.h"
+
 namespace rowfold {
 
 /// Thrown for an argument of the wrong dtype. Other bad input throws std::invalid_argument, or
@@ -37,13 +39,6 @@ std::string_view name_of(DType dtype);
 constexpr DType accumulator_of(DType dtype) {
   return dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
 }
-
-struct Device {
-  enum class Kind : uint8_t { kCpu, kCuda };
-  Kind kind = Kind::kCpu;
-  int index = 0;
-  bool operator==(const Device&) const = default;
-};
 
 /// A strided array; a default-constructed view stands for an argument that is left out.
 ///

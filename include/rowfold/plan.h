@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "rowfold/array.h"
+#include "rowfold/device.h"
 
 namespace rowfold {
 

@@ -35,6 +35,7 @@ nb::ndarray<nb::numpy, Element> released(Buffer<T>& buffer, size_t size) {
 
 void bind_arrays(nb::module_& module);
 void bind_attention(nb::module_& module);
+void bind_device_points(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_keys(nb::module_& module);

@@ -62,6 +62,7 @@ void bind_cuda(nb::module_& module) {
       .value("tiles", CudaPath::kTiles)
       .value("sorted", CudaPath::kSorted)
       .value("sort_free", CudaPath::kSortFree)
+      .value("compiled", CudaPath::kCompiled)
       .value("auto", CudaPath::kAuto);
   module.def("register_cuda_backend", [](uintptr_t address) {
     const CudaBackend& backend = *pointer_at<const CudaBackend>(address);
@@ -74,6 +75,9 @@ void bind_cuda(nb::module_& module) {
                cuda_backend().fingerprint(view("indices", indices), pointer_at<uint64_t>(words),
                                           compares, context);
              });
+  module.def("spoil_if_stale", [](const Output& result, const Context& context) {
+    cuda_backend().spoil(view("result", result), context);
+  });
   module.def("prefer_cuda_path",
              [](CudaPath path) { return cuda_backend().paths->preferred.exchange(path); });
   module.def("cuda_path_runs", [](CudaPath path) {

@@ -8,6 +8,8 @@
 
 #include "bindings/arrays.h"
 #include "bindings/context.h"
+#include "core/check.h"
+#include "core/cuda_backend.h"
 
 namespace rowfold::bindings {
 namespace {
@@ -55,6 +57,28 @@ void bind_message(nb::module_& module) {
             for (const Output& array : arrays) views.push_back(view("message", array));
             message::run(graph, program, is_double ? DType::kFloat64 : DType::kFloat32, views,
                          context);
+          },
+          nb::call_guard<nb::gil_scoped_release>());
+
+  nb::class_<CompiledMessage>(module, "CompiledMessage")
+      .def("__init__",
+           [](CompiledMessage* self, const nb::bytes& image, int lanes, int64_t state,
+              int64_t totals, int64_t shared, const Context& context) {
+             void* const kernel = cuda_backend().load_message(image.data(), context);
+             new (self) CompiledMessage{kernel, lanes, state, totals, shared};
+           })
+      .def(
+          "run",
+          [](const CompiledMessage& message, const Graph& graph, const std::vector<Output>& arrays,
+             const Context& context) {
+            std::vector<ArrayView> views;
+            for (const Output& array : arrays) {
+              views.push_back(view("message", array));
+              Check("an array of the message", views.back(), graph.device())
+                  .ndim(2, 2, "[rows, columns]")
+                  .dense_rows();
+            }
+            cuda_backend().run_message(message, graph.by_target(context), views, context);
           },
           nb::call_guard<nb::gil_scoped_release>());
 }

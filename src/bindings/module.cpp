@@ -38,6 +38,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bindings::bind_arrays(module);
   bindings::bind_attention(module);
   bindings::bind_cuda(module);
+  bindings::bind_device_points(module);
   bindings::bind_embedding(module);
   bindings::bind_graph(module);
   bindings::bind_keys(module);

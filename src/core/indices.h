@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/formulas/formula.h"
+#include "rowfold/array.h"
 #include "rowfold/plan.h"
 
 namespace rowfold {

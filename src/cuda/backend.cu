@@ -28,6 +28,10 @@ void spoil(const AttentionProblem& p, const Context& context) {
   spoil_if_stale(p.out.weights, p.plan.num_edges, p.heads, accumulator_of(p.dtype), context);
 }
 
+void spoil_matrix(const ArrayView& out, const Context& context) {
+  spoil_if_stale(rows_of(out), out.shape[0], out.shape[1], out.dtype, context);
+}
+
 template <auto kFunction, class Problem>
 void then_spoil(const Problem& problem, const Context& context) {
   const DeviceScope scope(context);
@@ -85,6 +89,11 @@ const rowfold::CudaBackend* rowfold_cuda_backend() {
                   .quantize = entry<quantize>(),
                   .aggregate_quantized = then_spoil<aggregate_quantized>},
       .paths = &paths(),
-      .fingerprint = entry<fingerprint>()};
+      .fingerprint = entry<fingerprint>(),
+      .spoil = entry<spoil_matrix>(),
+      .load_message = entry<load_message>(),
+      .run_message = entry<run_message>(),
+      .search = entry<search>(),
+      .farthest = entry<farthest>()};
   return &backend;
 }

@@ -33,6 +33,14 @@ void lookup(const LookupProblem& problem, const Context& context);
 void sample_weight_gradient(const SampleWeightProblem& problem, const Context& context);
 void update(const UpdateProblem& problem, const Context& context);
 
+void* load_message(const void* image, const Context& context);
+void run_message(const CompiledMessage& message, const PlanView& plan,
+                 std::span<const ArrayView> arrays, const Context& context);
+
+void search(const DeviceSearch& problem, const Context& context);
+void farthest(const PointColumns& points, const int64_t* places, int64_t* chosen,
+              const Context& context);
+
 void fingerprint(const ArrayView& indices, uint64_t* words, bool compares, const Context& context);
 void spoil_if_stale(Rows out, int64_t rows, int64_t columns, DType dtype, const Context& context);
 

@@ -6,26 +6,13 @@
 
 #include "core/planner.h"
 #include "core/runtime/lazy.h"
+#include "cuda/device/sweep_rows.cuh"
 #include "cuda/runtime.cuh"
 
 namespace rowfold::cuda {
 
 struct Tiling;
 class SparseProducts;
-
-/// A light row's edges. In place of any other row, `row` is -1.
-struct LightRow {
-  NodeId row;
-  uint32_t first;
-  int32_t count;
-};
-
-ROWFOLD_DEVICE LightRow light_row(const PlanView& plan, int64_t row) {
-  const int64_t first = plan.offsets[row];
-  const int64_t count = plan.offsets[row + 1] - first;
-  if (count > kGpuLightDegree) return {-1, 0, 0};
-  return {static_cast<NodeId>(row), static_cast<uint32_t>(first), static_cast<int32_t>(count)};
-}
 
 class Cache final : public PlanCache {
  public:

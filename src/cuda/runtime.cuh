@@ -8,37 +8,10 @@
 #include <string>
 
 #include "core/formulas/numbers.h"
+#include "cuda/device/threads.cuh"
 #include "rowfold/runtime.h"
 
-#define ROWFOLD_DEVICE __device__ __forceinline__
-
 namespace rowfold::cuda {
-
-inline constexpr int kWarp = 32;
-inline constexpr unsigned kWholeWarp = 0xffffffff;
-inline constexpr int kBlock = 128;
-/// The second launch bound. Without one, ptxas spills a few registers to fit in another block.
-inline constexpr int kLeastResidentBlocks = 1;
-inline constexpr int64_t kMostBlocks = INT32_MAX;
-
-extern __shared__ __align__(128) unsigned char shared_bytes[];
-
-template <class T>
-ROWFOLD_DEVICE T* shared(size_t offset = 0) {
-  return reinterpret_cast<T*>(shared_bytes + offset);
-}
-
-template <class T>
-ROWFOLD_DEVICE T warp_max(T value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  return __reduce_max_sync(kWholeWarp, value);
-#else
-  for (int step = kWarp / 2; step > 0; step /= 2) {
-    value = max(value, __shfl_xor_sync(kWholeWarp, value, step));
-  }
-  return value;
-#endif
-}
 
 inline void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;

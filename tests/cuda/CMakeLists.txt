@@ -15,6 +15,7 @@ target_compile_options(rowfold_emulated PRIVATE -Og $<$<BOOL:${ROWFOLD_SANITIZE}
 if(NOT ROWFOLD_SANITIZE)
   add_library(rowfold_cuda_emulated MODULE)
   target_link_libraries(rowfold_cuda_emulated PRIVATE rowfold_emulated)
+  target_link_options(rowfold_cuda_emulated PRIVATE LINKER:-Bsymbolic)
   set_target_properties(rowfold_cuda_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 endif()
 

@@ -15,15 +15,17 @@ find_package(Threads REQUIRED)
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(rowfold_emulator STATIC ${emulator_sources})
+# Its symbols stay visible, for kernels that are compiled at run time.
 set_target_properties(rowfold_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON
-                                                  CXX_VISIBILITY_PRESET hidden)
+                                                  CXX_VISIBILITY_PRESET default)
 target_compile_features(rowfold_emulator PUBLIC cxx_std_20)
 target_include_directories(rowfold_emulator BEFORE PUBLIC include)
 target_compile_options(rowfold_emulator PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas
-                                        PRIVATE -O2 ${emulator_warnings})
+                                        PRIVATE -O2 -fno-semantic-interposition
+                                                ${emulator_warnings})
 target_compile_definitions(rowfold_emulator PRIVATE
                            $<$<BOOL:${ROWFOLD_EMULATOR_UCONTEXT}>:ROWFOLD_EMULATOR_UCONTEXT=1>)
-target_link_libraries(rowfold_emulator PRIVATE Threads::Threads)
+target_link_libraries(rowfold_emulator PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 # These run at every switch and touch none of a kernel's arrays: sanitizers would only slow them.
 set_source_files_properties(src/atomics.cpp src/collectives.cpp src/fiber.cpp src/mma.cpp

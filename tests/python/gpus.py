@@ -4,10 +4,14 @@ The emulator's device memory is host memory. While it is active, CPU tensors pas
 cuda:0, but for those placed elsewhere with `put`, and for all while the reference is selected.
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
 import os
+import shutil
+import subprocess
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +20,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import rowfold as rf
-from rowfold._native import cuda, torch_arrays
+from rowfold._native import cuda, nvrtc, torch_arrays
 from rowfold._native.torch_arrays import DTYPES, TorchArrays
 
 EMULATOR_VARIABLE = "ROWFOLD_EMULATED_LIBRARY"
@@ -116,6 +120,9 @@ class _EmulatedArrays(torch_arrays.CudaArrays):
     def stream(self):
         return self.gpu.stream
 
+    def machine_code(self, source):
+        return _built_for_emulator(source)
+
     def _shared_zero(self):
         return torch.zeros(1, dtype=torch.int32)
 
@@ -130,6 +137,18 @@ class _EmulatedArrays(torch_arrays.CudaArrays):
         tensor.untyped_storage().fill_(0xFF)  # NaN or -1, wherever a kernel forgets to write.
         tensor.untyped_storage().pretended_index = self.index
         return tensor
+
+
+@functools.cache
+def _built_for_emulator(source):
+    """The host's compiler builds it, and the emulator takes the library's path for an image."""
+    folder = tempfile.mkdtemp(prefix="rowfold-kernel-")
+    atexit.register(shutil.rmtree, folder)
+    library, emulator = f"{folder}/kernel.so", Path(__file__).parents[1] / "emulator" / "include"
+    command = ["c++", "-std=c++20", "-shared", "-fPIC", "-ffp-contract=off", "-w", "-o", library]
+    command += [f"-I{emulator}", f"-I{nvrtc.HEADERS}", "-xc++", "-", "-xnone", cuda.LIBRARY]
+    subprocess.run(command, input=source, text=True, check=True)
+    return library.encode()
 
 
 def _pretended_index(tensor):

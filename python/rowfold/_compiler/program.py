@@ -18,6 +18,9 @@ from rowfold._torch import dense
 # Their results are new tensors that no backward pass has saved, which a caller may thus change.
 _FRESH = ir.SINKS | {"aggregate", "dots", "add", "sub", "mul", "div", "product", "count"}
 _SMALL_GRAPH = 50_000  # Edges.
+# How many numbers stock code has to make. Kernels have to repay the millisecond of recording, and
+# slabs only save memory.
+_LEAST_GPU_NUMBERS = {False: 1 << 26, True: 1 << 29}
 
 
 class Program:
@@ -57,11 +60,18 @@ class Program:
             x.clone(memory_format=torch.contiguous_format) if shared else x for x, shared in pairs
         ]
 
-    @functools.cached_property
-    def numbers_per_edge(self) -> int:
-        return sum(slabs.numbers_per_edge(sweep.sinks) for sweep in self.schedule.sweeps)
+    @property
+    def least_gpu_edges(self) -> int:
+        """With fewer, stock code is the faster on a GPU, by how this has just run there."""
+        sweeps = self.schedule.sweeps
+        on_slabs = any(each.last_on_gpu and each.last_on_gpu.left for each in sweeps)
+        return self._numbers_per_edge and _LEAST_GPU_NUMBERS[on_slabs] // self._numbers_per_edge
 
     @functools.cached_property
+    def _numbers_per_edge(self) -> int:
+        return sum(slabs.numbers_per_edge(sweep.sinks) for sweep in self.schedule.sweeps)
+
+    @property
     def description(self) -> list[str]:
         lines, at_nodes = [], {SOURCE: Counter[str](), TARGET: Counter[str]()}
         for step in self.schedule.steps:
@@ -76,9 +86,10 @@ class Program:
             fused = Counter(
                 y.op for y in ir.walk(sweep.sinks) if y.level is EDGE or y.op in ir.SINKS
             )
-            lines.append(
-                f"fused {'over the edges' if sweep.is_native else 'on slabs'}: {_named(fused)}"
-            )
+            where = "over the edges" if sweep.is_native else "on slabs"
+            lines.append(f"fused {where}: {_named(fused)}")
+            if sweep.last_on_gpu and sweep.last_on_gpu.left:
+                lines.append(f"    on a GPU, on slabs: {sweep.last_on_gpu.reason}")
         hoisted = {level.name.lower(): _named(ops) for level, ops in at_nodes.items()}
         return [f"once for each {end}: {ops}" for end, ops in hoisted.items() if ops] + lines
 

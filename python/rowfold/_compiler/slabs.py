@@ -1,4 +1,4 @@
-"""A sweep in torch, a slab of edges at a time: for a GPU, and for what the interpreter lacks."""
+"""A sweep in torch, a slab of edges at a time: for what no kernel of rowfold's suits."""
 
 from collections.abc import Sequence
 

@@ -10,9 +10,11 @@ from torch import Tensor
 from rowfold._compiler import assembly, ir, slabs
 from rowfold._compiler.call import Call
 from rowfold._compiler.ir import EDGE, SOURCE, TABLE, TARGET, UNIFORM, Level, Value
+from rowfold._compiler.on_gpu import Kernels
+from rowfold._native import messages
 from rowfold._native.keys import REVERSED
 from rowfold._native.plans import copy_edges
-from rowfold._native.torch_arrays import TORCH, without_autocast
+from rowfold._native.torch_arrays import CudaArrays, without_autocast
 from rowfold._native.torch_plans import plan_of
 
 
@@ -26,6 +28,8 @@ class Sweep:
         # It then goes over the transposed plan, whose tasks own the sources.
         self._is_by_source = SOURCE in levels and TARGET not in levels
         self._constants: dict[torch.dtype, Tensor] = {}
+        self._kernels: dict[tuple[CudaArrays, torch.dtype], Kernels] = {}
+        self.last_on_gpu: Kernels | None = None
 
     @functools.cached_property
     def _assembled(self) -> Any:
@@ -43,25 +47,45 @@ class Sweep:
     ) -> list[Tensor]:
         arrays, plan = plan_of(key, variant)
         outputs = [arrays.empty(*kind) for kind in self._kinds(inputs, rows, dtype)]
-        if arrays is not TORCH or not self.is_native:
-            edge_index = copy_edges(arrays, plan, "int64")
-            with without_autocast(edge_index):
-                slabs.run(self.sinks, edge_index, inputs, outputs, dtype)
+        if isinstance(arrays, CudaArrays):
+            self._run_on_gpu(arrays, key, variant, inputs, outputs, dtype)
+            return outputs
+        if not self.is_native:
+            _run_slabs(self.sinks, key, variant, inputs, outputs, dtype)
             return outputs
         if self._is_by_source:
             plan = plan_of(key, variant ^ REVERSED)[1]
         program, constants = self._assembled
         if dtype not in self._constants:
             self._constants[dtype] = torch.tensor([constants], dtype=dtype, device="cpu")
-        given = [
-            x if x.dtype is dtype or not x.is_floating_point() else x.to(dtype) for x in inputs
-        ]
         exported = [
-            *map(arrays.rows_in, [*given, self._constants[dtype]]),
+            *map(arrays.rows_in, [*_widened(inputs, dtype), self._constants[dtype]]),
             *map(arrays.out, outputs),
         ]
         program.run(plan, dtype is torch.float64, exported, arrays.context())
         return outputs
+
+    def _run_on_gpu(
+        self,
+        arrays: CudaArrays,
+        key: Any,
+        variant: int,
+        inputs: Sequence[Tensor],
+        outputs: list[Tensor],
+        dtype: torch.dtype,
+    ) -> None:
+        if (arrays, dtype) not in self._kernels:
+            self._kernels[arrays, dtype] = Kernels(self.sinks, arrays, dtype is torch.float64)
+        kernels = self.last_on_gpu = self._kernels[arrays, dtype]
+        results = dict(zip(self.sinks, outputs, strict=True))
+        if kernels.kernels:
+            kernels.run(key, variant, _widened(inputs, dtype), results)
+        if kernels.left:
+            _run_slabs(
+                kernels.left, key, variant, inputs, [results[y] for y in kernels.left], dtype
+            )
+        for out in filter(Tensor.is_floating_point, outputs):
+            messages.spoil_if_stale(arrays, out)
 
     def fake(
         self, inputs: Sequence[Tensor], rows: list[int], dtype: torch.dtype, device: torch.device
@@ -87,6 +111,16 @@ class Sweep:
             )
             for y in self.sinks
         ]
+
+
+def _widened(inputs: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    return [x if x.dtype is dtype or not x.is_floating_point() else x.to(dtype) for x in inputs]
+
+
+def _run_slabs(sinks: Sequence[Value], key: Any, variant: int, *rest: Any) -> None:
+    edge_index = copy_edges(*plan_of(key, variant), "int64")
+    with without_autocast(edge_index):
+        slabs.run(sinks, edge_index, *rest)
 
 
 sweep_of = functools.lru_cache(maxsize=1024)(Sweep)

@@ -93,7 +93,7 @@ def forward_for(cls: type) -> Any:
     if issubclass(cls, TABLES):
         from rowfold._tables import modules  # Loading it has optimizers look for tables.
 
-        ours = modules.FORWARDS.get(cls.forward)
+        ours = modules.forward_for(cls)
         return ours and (lambda _: True, ours)
     if not cls.__module__.startswith("torch_geometric."):
         return chains.FORWARDS.get(cls)

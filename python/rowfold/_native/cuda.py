@@ -12,7 +12,7 @@ from rowfold._native.switches import using_determinism
 
 LIBRARY = Path(_core.__file__).with_name("librowfold_cuda.so")
 UPDATE_PATHS = ("sorted", "sort_free")  # Of an embedding table's backward pass.
-PATHS = ("rows", "cusparse", "tiles", *UPDATE_PATHS)
+PATHS = ("rows", "cusparse", "tiles", *UPDATE_PATHS, "compiled")
 
 
 class Build(NamedTuple):
@@ -63,7 +63,7 @@ def preferring(path: str) -> Iterator[None]:
 
 
 def path_runs() -> dict[str, int]:
-    """How many sums, attention sweeps and updates have taken each of `PATHS`."""
+    """How many sums, attention sweeps, updates and messages have taken each of `PATHS`."""
     require()
     return {path: _core.cuda_path_runs(_core.CudaPath[path]) for path in PATHS}
 

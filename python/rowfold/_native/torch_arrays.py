@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from rowfold import _core
-from rowfold._native import cuda, runtime
+from rowfold._native import cuda, nvrtc, runtime
 from rowfold._native.arrays import FLOATS, INTEGERS, Arrays
 from rowfold._native.torch_compat import HAS_OPERATORS, is_autocast_enabled, key_bits
 
@@ -167,6 +167,10 @@ class CudaArrays(TorchArrays):
     def stream(self) -> int:
         # Many times quicker than building a Stream object.
         return int(torch._C._cuda_getCurrentRawStream(self.index))
+
+    def machine_code(self, source: str) -> bytes:
+        major, minor = torch.cuda.get_device_capability(self.index)
+        return nvrtc.machine_code(source, 10 * major + minor)
 
     def is_capturing(self) -> bool:
         with torch.cuda.device(self.index):

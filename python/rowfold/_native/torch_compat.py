@@ -1,5 +1,6 @@
 """What torch 2.3, to which DGL ties its users, spells differently or lacks."""
 
+import sys
 from typing import Any
 
 import torch
@@ -33,3 +34,8 @@ def autocast_dtype(device: str) -> torch.dtype | None:
     if HAS_OPERATORS:
         return torch.get_autocast_dtype(device)
     return torch.get_autocast_cpu_dtype() if device == "cpu" else torch.get_autocast_gpu_dtype()
+
+
+def is_in_compiled_autograd() -> bool:
+    engine = sys.modules.get("torch._dynamo.compiled_autograd")
+    return bool(getattr(engine, "in_compiled_autograd_region", False))

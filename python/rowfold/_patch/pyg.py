@@ -74,7 +74,7 @@ class _OnCpu:
 
 
 def _search(name: str, can_search: bool, stock: Function, x: Tensor, *rest: Any) -> Any:
-    if can_search and not x.is_cpu:  # That spares a trip through the host.
+    if can_search and not x.is_cpu:  # No GPU has shown rowfold's to be the faster.
         return stock(x, *rest)
     count(name)
     return cluster.AS_IN_PYG[name](x, *rest)

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.utils._pytree import tree_map_only
 
 from rowfold._native.table_calls import Part
+from rowfold._native.torch_compat import HAS_SCOPES
 from rowfold._native.torch_operators import untraced
 from rowfold._tables import parts
+from rowfold._torch.classes import forbid_access
 
 aten = torch.ops.aten
 # Parts are summed once there are this many, or a gradient that is never cleared would grow for
@@ -49,7 +51,10 @@ class Rows:
         with _lock, torch.inference_mode(False):
             if self.dense is None and self.summed is None:
                 self.summed, self.parts = parts.as_distinct(self.as_part(), self.dtype), []
-            return self.summed[1] if self.summed and len(self.summed[0]) else self.as_dense()
+            if self.summed is None:
+                return self.as_dense()
+            values = self.summed[1]
+            return values if len(values) else values.new_zeros(1, values.shape[1])
 
     def as_dense(self) -> Tensor:
         make_dense([self])
@@ -89,8 +94,10 @@ class RowGradient(Tensor):
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, first = kwargs or {}, args[0] if args else None
-        if func is aten._amp_foreach_non_finite_check_and_unscale_.default:
-            return func([x.rows.values() if type(x) is cls else x for x in args[0]], *args[1:])
+        if func is aten._foreach_zero_.default:
+            for each in args[0]:
+                each.zero_()
+            return None
         if isinstance(first, cls) and (func is aten.detach.default or func is aten.alias.default):
             return _holding(first.rows, first)
         if isinstance(first, cls) and func is aten.zero_.default:
@@ -100,18 +107,22 @@ class RowGradient(Tensor):
         if isinstance(first, cls) and keeps_zeros and keeps_zeros(*args[1:], **kwargs):
             out = func(first.rows.values(), *args[1:], **kwargs)
             return first if func._schema.is_mutable else out
+        if isinstance(first, list) and keeps_zeros and keeps_zeros(*args[1:], **kwargs):
+            listed = [each.rows.values() if isinstance(each, cls) else each for each in first]
+            return func(listed, *args[1:], **kwargs)
         args, kwargs = tree_map_only(cls, _dense, (args, kwargs))
         return func(*args, **kwargs)
 
     @property
     def data(self) -> Tensor:
-        return self.detach()
+        """It may be assigned to another tensor's `data`, which takes its memory without asking."""
+        return _dense(self)
 
     @data.setter
     def data(self, value: Tensor) -> None:
         """`Module.to` assigns to this."""
         if not (isinstance(value, RowGradient) and value.rows is self.rows):
-            dense = _dense(value) if isinstance(value, RowGradient) else value.detach()
+            dense = value.data
             vars(torch._C.TensorBase)["data"].__set__(self, dense)
             self.rows = Rows([], len(dense), dense.dtype)
             self.rows.dense = dense
@@ -123,7 +134,7 @@ class RowGradient(Tensor):
 
 
 def _dense(gradient: RowGradient) -> Tensor:
-    return gradient.rows.as_dense()
+    return gradient.rows.as_dense().detach()
 
 
 def _is_number(x: Any) -> bool:
@@ -140,6 +151,11 @@ _KEEPS_ZEROS: dict[Any, Callable[..., bool]] = {
     aten.div_.Tensor: _is_number,
     aten.clamp_.default: lambda min=None, max=None: (min or 0) <= 0 <= (max or 0),
     aten.linalg_vector_norm.default: _is_whole_norm,
+    aten._amp_foreach_non_finite_check_and_unscale_.default: lambda *_: True,
+    aten._foreach_mul_.Tensor: _is_number,
+    aten._foreach_clamp_min_.Scalar: lambda least: least <= 0,
+    aten._foreach_clamp_max_.Scalar: lambda most: most >= 0,
+    aten._foreach_norm.Scalar: lambda ord=2, dtype=None: ord > 0,
 }
 
 
@@ -148,6 +164,9 @@ def _holding(rows: Rows, like: Tensor) -> RowGradient:
         RowGradient, like.shape, dtype=like.dtype, device=like.device
     )
     gradient.rows = rows
+    # DistributedDataParallel asks for the address, though only to compare it.
+    if HAS_SCOPES and not (distributed.is_available() and distributed.is_initialized()):
+        forbid_access(gradient)
     return gradient  # type: ignore[no-any-return]
 
 

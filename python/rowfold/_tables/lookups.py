@@ -8,6 +8,7 @@ from torch import Tensor
 from rowfold._native import table_calls
 from rowfold._native.table_calls import Batch, Part
 from rowfold._native.torch_arrays import TORCH
+from rowfold._native.torch_compat import is_in_compiled_autograd
 from rowfold._native.torch_operators import is_transformed, untraced
 from rowfold._tables import inputs, parts, steps
 from rowfold._tables.gradient import deposit
@@ -58,11 +59,14 @@ class _Rows(torch.autograd.Function):
     def forward(ctx: Any, weight: Tensor, ids: Tensor, padding: int | None, sparse: bool) -> Tensor:
         ctx.weight, ctx.padding, ctx.sparse = weight, padding, sparse
         ctx.save_for_backward(ids)
+        ctx.set_materialize_grads(False)
         return torch.embedding(weight, ids)
 
     @staticmethod
     @untraced
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * 4
         (ids,) = ctx.saved_tensors
         ids, grad = _copy(ids), _copy(grad, accumulator_dtype(grad))
         if ids.dim() != 1:
@@ -87,6 +91,7 @@ class _Bags(torch.autograd.Function):
     ) -> Tensor:
         ctx.weight, ctx.is_mean, ctx.sparse = weight, is_mean, sparse
         ctx.save_for_backward(ids, offsets, scales, weight if ctx.needs_input_grad[3] else None)
+        ctx.set_materialize_grads(False)
         if batch is None:  # Detached, or torch would also prepare its own backward pass.
             scales, mode = None if scales is None else scales.detach(), int(is_mean)
             return torch.embedding_bag(
@@ -99,7 +104,9 @@ class _Bags(torch.autograd.Function):
 
     @staticmethod
     @untraced
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * 7
         ids, offsets, scales, weight = ctx.saved_tensors
         grad, scales = (
             _copy(grad, accumulator_dtype(grad)),
@@ -137,7 +144,8 @@ def _needs_torch(grad: Tensor) -> bool:
 def _gradient(ctx: Any, part: Part) -> Tensor | None:
     """What autograd is to be given for the table: nothing, if it has gone straight to `grad`."""
     weight = ctx.weight
-    if _needs_torch(part.grad):
+    # The module may have been given another type since its lookup.
+    if _needs_torch(part.grad) or part.grad.dtype != accumulator_dtype(weight):
         ids, rows = (
             part.ids.long(),
             parts.for_each_id(part, part.grad) * parts.factors(part)[:, None],
@@ -156,6 +164,8 @@ def _gradient(ctx: Any, part: Part) -> Tensor | None:
 def _is_only_stored(weight: Tensor, node: Any) -> bool:
     """Whether this pass would add the gradient to `weight.grad`, and show it to nothing else."""
     if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+        return False
+    if is_in_compiled_autograd() or not weight.is_contiguous():
         return False
     if getattr(node, "variable", None) is not weight or not weight.requires_grad:
         return False

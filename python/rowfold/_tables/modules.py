@@ -78,7 +78,14 @@ def _embedding_bag(
     return lookups.pool(weight, batch, bags, table.mode == "mean", table.sparse)
 
 
-FORWARDS: dict[Any, Callable[..., Tensor | None]] = {
+_FORWARDS: dict[Any, Callable[..., Tensor | None]] = {
     torch.nn.Embedding.forward: _embedding,
     torch.nn.EmbeddingBag.forward: _embedding_bag,
 }
+
+
+def forward_for(cls: Any) -> Callable[..., Tensor | None] | None:
+    """None for a subclass that has its own, or that may compute its `weight`."""
+    getters = ("__getattr__", "__getattribute__")
+    is_plain = all(getattr(cls, name) is getattr(torch.nn.Module, name) for name in getters)
+    return _FORWARDS.get(cls.forward) if is_plain and not hasattr(cls, "weight") else None

@@ -73,7 +73,7 @@ def as_dense(part: Part, rows: int, dtype: torch.dtype) -> Tensor:
 
 def as_distinct(part: Part, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Each id once, and the sum of its gradients."""
-    if part.ids.is_cpu:
+    if TORCH.for_device_of(part.ids) is TORCH:
         distinct, places = table_calls.number_distinct(TORCH, part.ids)
     else:
         distinct, places = torch.unique(part.ids.long(), return_inverse=True)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import _global_optimizer_pre_hooks, register_optimizer_step_pre_hook
 
 from rowfold._native.table_calls import OPTIMIZERS, Part, TableUpdate, UpdateOptions
 from rowfold._native.torch_arrays import TORCH
@@ -22,6 +22,7 @@ from rowfold._tables.gradient import RowGradient, make_dense
 
 # On a table's weight: why its last step was the optimizer's own, or "" if it was made here.
 PATH = "_rowfold_step"
+DENSE = "the table is small, or something has needed its dense gradient"
 SMALL_TABLE = 1 << 15  # Numbers.
 _HIDDEN = "_rowfold_hidden"
 _ONE = torch.ones((), dtype=torch.float32, device="cpu")  # Adding a number takes thrice as long.
@@ -117,7 +118,7 @@ def _update_for(optimizer: Optimizer, group: _Group, weight: Tensor, grad: Tenso
     if part is None and rule is _adagrad and weight.numel() <= SMALL_TABLE:
         part = every_row(grad)  # One call for all such tables is quicker than five for each.
     if part is None:
-        return "the table is small, or something has needed its dense gradient"
+        return DENSE
     return rule(weight, part, group, optimizer.state)
 
 
@@ -164,8 +165,9 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any
     if isinstance(optimizer, RowOptimizer):
         return None
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
-    # The optimizer's own hooks come after this one, and may yet change the gradients.
-    waits = type(optimizer) in _RULES and optimizer._optimizer_step_pre_hooks
+    # Hooks that come after this one may yet change the gradients.
+    is_last = next(reversed(_global_optimizer_pre_hooks.values())) is _before_step
+    waits = type(optimizer) in _RULES and (optimizer._optimizer_step_pre_hooks or not is_last)
     if not (callable(closure) or waits):
         _step_tables(optimizer)
         return None

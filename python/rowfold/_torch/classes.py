@@ -57,6 +57,6 @@ def turn_into(stand_in: Any, real: torch.Tensor, *own: str) -> torch.Tensor:
 def forbid_access(stand_in: torch.Tensor) -> None:
     """It has no memory, so C++ code that reads it without asking gets an error and not a crash."""
     with torch._C.DisableTorchFunctionSubclass():
-        storage = stand_in.untyped_storage()._cdata
-    message = "rowfold has deferred this tensor, and it has no memory yet. Pass its .contiguous()"
+        storage = torch._C.TensorBase.untyped_storage(stand_in)._cdata
+    message = "rowfold has deferred this tensor, and it has no memory yet. Pass its .clone()"
     torch._C._set_storage_data_ptr_access_error_msg(storage, message)

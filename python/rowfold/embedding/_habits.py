@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo import compiled_autograd
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
 
+from rowfold._native.torch_compat import is_in_compiled_autograd
 from rowfold._native.torch_operators import untraced
 from rowfold._system.changes import Changes
 
@@ -45,7 +45,7 @@ def check_forward(table: Any) -> None:
 
 
 def check_engine() -> None:
-    if vars(compiled_autograd).get("in_compiled_autograd_region"):
+    if is_in_compiled_autograd():
         raise refusal("it cannot be a part of compiled autograd, which does not say when that ends")
 
 

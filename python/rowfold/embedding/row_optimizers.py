@@ -47,8 +47,6 @@ class _ByRows(steps.RowOptimizer):
                 TORCH.mark_written(weight)
                 if not weight.is_contiguous():
                     weight.copy_(update.weights.view(weight.shape))
-                if steps.PATH in weight.__dict__:
-                    weight.__dict__[steps.PATH] = ""
         return loss
 
     def _update(self, weight: Any, group: dict[str, Any]) -> TableUpdate:
@@ -65,7 +63,10 @@ class _ByRows(steps.RowOptimizer):
             for name, kind in zip(self._STATES, state_kinds(self._KIND), strict=False):
                 shape = len(table) if kind == StateKind.row else weight.shape
                 state[name] = weight.new_zeros(shape, dtype=accumulator_dtype(weight))
-        if (part := steps.rows_of(weight.grad)) is None:
+        part = steps.rows_of(weight.grad)
+        if steps.PATH in weight.__dict__:
+            weight.__dict__[steps.PATH] = "" if part else steps.DENSE
+        if part is None:
             part = steps.every_row(weight.grad.to_dense().reshape(table.shape))
         options = steps.options_for(self._KIND, group)
         options.step, options.skips_zero_rows = state["step"] + 1, True

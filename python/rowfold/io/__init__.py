@@ -1,7 +1,7 @@
 """Graphs from files, and back. Importing this needs NumPy alone."""
 
+from rowfold._system.atomic import atomic_write
 from rowfold._system.public import publish
-from rowfold.io.atomic import atomic_write
 from rowfold.io.data import GraphData
 from rowfold.io.npz import read_npz, write_npz
 from rowfold.io.read import read_graph

@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from rowfold._system.atomic import atomic_write
 from rowfold._system.extras import require
 from rowfold.io import archives
 from rowfold.io.archives import CSR_PARTS, Archive, check_ids, open_archive
-from rowfold.io.atomic import atomic_write
 from rowfold.io.data import MASKS, GraphData
 from rowfold.io.errors import damage, naming
 from rowfold.io.limits import check_memory, check_node_count

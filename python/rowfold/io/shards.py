@@ -13,10 +13,10 @@ from typing import Any, get_origin
 import numpy as np
 from numpy.typing import NDArray
 
+from rowfold._system.atomic import atomic_write
 from rowfold._system.stopping import on_stop
 from rowfold.io import archives
 from rowfold.io.archives import Archive, check_ids, open_archive
-from rowfold.io.atomic import atomic_write
 from rowfold.io.data import MASKS, GraphData
 from rowfold.io.errors import naming, shown
 from rowfold.io.partitioning import Cut, Ids, Part, assign_owners, choose_method

@@ -27,8 +27,6 @@ from rowfold.nn._propagation import reduction_of
 
 _AGGREGATE = _steps.pygs_code(MessagePassing.aggregate)
 _STEPS = {"propagate": ("message", "aggregate", "update"), "edge_updater": ("edge_update",)}
-# On a GPU, slabs only save memory. They are used once stock code would make this many numbers.
-_LEAST_GPU_NUMBERS = 1 << 29
 
 
 class _History:
@@ -36,7 +34,7 @@ class _History:
 
     def __init__(self) -> None:
         self.restarts: dict[Any, str] = {}  # By what the layer was made of.
-        self.numbers_per_edge: dict[str, int] = {}
+        self.least_gpu_edges: dict[str, int] = {}
         self.programs: dict[str, list[Program]] = {}
 
 
@@ -101,15 +99,11 @@ class Round:
         history = None if torch.compiler.is_compiling() else _histories.get(self.layer)
         if history is None:
             return None
-        numbers = history.numbers_per_edge.get(self.name)
-        if numbers and not self.partition and not is_matrix(self.edge_index):
+        least = history.least_gpu_edges.get(self.name)
+        if least and not self.partition and not is_matrix(self.edge_index):
             is_planned = isinstance(self.edge_index, Graph)
             edges = self.edge_index.num_edges if is_planned else self.edge_index.shape[-1]
-            if (
-                self.like is not None
-                and not self.like.is_cpu
-                and numbers * edges < _LEAST_GPU_NUMBERS
-            ):
+            if self.like is not None and not self.like.is_cpu and edges < least:
                 return "on a GPU, a message of this size is faster on torch's own kernels"
         # A checkpoint has to see the same steps again, a first attempt included.
         if not history.restarts or torch._C._autograd._top_saved_tensors_default_hooks(False):
@@ -144,7 +138,8 @@ class Round:
         history = _histories.get(self.layer) or _histories.setdefault(self.layer, _History())
         history.programs[self.name] = programs
         if recording.call.device.type != "cpu":
-            history.numbers_per_edge[self.name] = sum(p.numbers_per_edge for p in programs)
+            sizes = filter(None, (program.least_gpu_edges for program in programs))
+            history.least_gpu_edges[self.name] = min(sizes, default=0)
 
     def _note(self, reason: str | None) -> None:
         if self.partition and reason:

@@ -49,7 +49,7 @@ namespace rowfold::message {
 
 /// At x, whose sigmoid is s.
 template <class V>
-ROWFOLD_HOST_FORMULA V silu_slope(V x, V s) {
+ROWFOLD_FORMULA V silu_slope(V x, V s) {
   return s * (1 + x * (1 - s));
 }
 

@@ -21,9 +21,9 @@ from scipy import sparse
 
 from command_runs import error_of, report_of
 from ranks import LOOPBACK, PATIENCE, Launch, endings, free_port, trained
+from rowfold._system import atomic
 from rowfold.cli.training.recipes import RECIPES
 from rowfold.cli.training.sharing import settle
-from rowfold.io import atomic
 from rowfold.io.shards import read_manifest, write_shards
 from training_runs import EXACT, SMALL, alone, assert_same_run, saved
 

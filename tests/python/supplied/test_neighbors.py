@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import rowfold as rf
-from helpers import compiled, raises, randn
+from helpers import compiled, raises, randn, using_backend
+from rowfold import _core
 from rowfold._native import runtime
 
 
@@ -149,3 +150,28 @@ X, BATCH = torch.tensor([[0.0], [1], [2]]), torch.tensor([0, 1, 1])
 def test_bad_input(call, error, message):
     with raises(error, message):
         call()
+
+
+@pytest.mark.parametrize(("dims", "dtype"), [(3, torch.float32), (9, torch.float64)])
+def test_a_gpu_finds_the_same(gpu, dims, dtype, monkeypatch):
+    x, batch_x = clouds([150, 0, 1, 17, 0, 600], dims, dtype, 0)
+    y, batch_y = clouds([9, 3, 2, 0, 0, 5, 4], dims, dtype, 1)
+    r = round(4 * dims**0.5)
+
+    def results(x, y, batch_x, batch_y):
+        found = [rf.knn(x, y, most, batch_x, batch_y) for most in (0, 1, 33, 70)]
+        found += [rf.knn_graph(x[:168], 5, batch_x[:168]), rf.knn(x[:0], y, 3)]
+        found += [rf.knn(x + 0.1 * x.sin(), y + 0.3, 2, cosine=True)]
+        found += [rf.fps(x, batch_x, 0.04, False), rf.fps(y.round() * 0, batch_y, 1.0, False)]
+        near = [rf.radius(x, y, r, batch_x, batch_y, most) for most in (7, 1000)]
+        return [each.tolist() for each in found], [sorted(each.T.tolist()) for each in near]
+
+    with using_backend("reference"):
+        expected = results(x, y, batch_x, batch_y)
+    for name in ("search_neighbors", "sample_farthest"):
+        monkeypatch.delattr(_core, name)
+    assert results(*gpu.put([x, y, batch_x, batch_y])) == expected
+    with raises(ValueError, "x must be finite"):
+        rf.fps(gpu.put(x / 0))
+    with raises(ValueError, "batch must be sorted"):
+        rf.knn_graph(gpu.put(x), 2, gpu.put(batch_x.flip(0)))

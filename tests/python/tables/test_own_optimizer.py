@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -143,6 +144,23 @@ def with_step_hooks(model, optimizer, ids):
     return norms
 
 
+def with_a_global_hook(model, optimizer, ids):
+    def clip(*_):
+        clip_grad_norm_(model.parameters(), 0.05, foreach=True)
+        clip_grad_value_(model.parameters(), 0.01, foreach=True)
+
+    with register_optimizer_step_pre_hook(clip):
+        plain(model, optimizer, ids)
+
+
+def with_nothing_read(model, optimizer, ids):
+    plain(model, optimizer, ids)
+    torch._foreach_zero_([each.grad for each in model.parameters()])
+    norm = clip_grad_norm_(model.parameters(), 0.05, torch.inf)
+    never_clearing(model, optimizer, ids)
+    return norm
+
+
 def reusing_buffers(model, optimizer, ids):
     optimizer.zero_grad()
     ids, grad = ids.clone(), torch.ones(8, DIM, dtype=torch.float64, device=ids.device)
@@ -185,7 +203,7 @@ def penalising(model, optimizer, ids):
 
 
 KEEP_ROWS = [plain, accumulating, never_clearing, clipping, scaling, by_closure, checkpointing]
-KEEP_ROWS += [with_step_hooks, reusing_buffers]
+KEEP_ROWS += [with_step_hooks, with_a_global_hook, with_nothing_read, reusing_buffers]
 
 
 def train(model, optimizer, habit, device="cpu"):
@@ -329,6 +347,44 @@ def test_asking_for_a_gradient_stores_none(make):
     seeds = randn(2, 8, DIM, dtype=torch.float64)
     batched = partial(torch.autograd.grad, grad_outputs=seeds, is_grads_batched=True)
     assert_close(*(batched(m.items(ids[:, 0]), m.items.weight) for m in (ours, theirs)))
+
+
+def test_compiled_autograd(make):
+    ours, theirs, ids = make(), Model(), batches()[0]
+    theirs.items(ids).sin().sum().backward()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda loss: loss.backward(), backend="eager")(ours.items(ids).sin().sum())
+    assert_close(ours.items.weight.grad, theirs.items.weight.grad)
+
+
+def test_another_tensor_takes_a_gradients_data(make):
+    other, (grad, *_) = torch.zeros(ROWS, DIM, dtype=torch.float64), gradients(make())
+    with raises(RuntimeError, "Pass its .clone()"):
+        other.data = grad
+        other.sum()
+    other.data = grad.data
+    assert_close(other, gradients(Model())[0])
+
+
+def test_an_undefined_gradient_stays_so(make):
+    class Blocked(torch.autograd.Function):
+        forward, backward = staticmethod(lambda _, x: x.clone()), staticmethod(lambda *_: None)
+
+    for table in make().tables:
+        Blocked.apply(table(batches()[0])).sum().backward()
+        assert table.weight.grad is None
+
+
+def test_a_table_that_is_transposed_or_computed():
+    class Squashed(nn.Embedding):
+        weight = property(lambda self: nn.Module.__getattr__(self, "weight").tanh())
+
+    ours, theirs = rf.accelerate(Model()), Model()
+    for model in (ours, theirs):
+        model.items.weight = nn.Parameter(randn(DIM, ROWS, dtype=torch.float64).T)
+    assert_close(*(train(model, OPTIMIZERS["fused"], plain) for model in (ours, theirs)))
+    table = rf.accelerate(Squashed(ROWS, DIM, _weight=randn(ROWS, DIM)))
+    assert_close(table(torch.arange(ROWS)), table.weight)
 
 
 def test_two_modules_with_one_weight(make):

@@ -78,6 +78,15 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, T* entry) {
   return cudaFuncGetAttributes(attr, reinterpret_cast<const void*>(entry));
 }
 
+// An image is the path of a shared library that the host compiler has built, and a kernel is the
+// address of a function in it. No options are taken.
+using cudaLibrary_t = struct CUlib_st*;
+using cudaKernel_t = struct CUkern_st*;
+cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, decltype(nullptr),
+                                decltype(nullptr), unsigned numJitOptions, decltype(nullptr),
+                                decltype(nullptr), unsigned numLibraryOptions);
+cudaError_t cudaLibraryGetKernel(cudaKernel_t* pKernel, cudaLibrary_t library, const char* name);
+
 cudaError_t cudaMalloc(void** devPtr, size_t size);
 cudaError_t cudaFree(void* devPtr);
 cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream = nullptr);
