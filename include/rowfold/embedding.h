@@ -65,6 +65,9 @@ struct LookupArgs {
   ArrayView weights;
   ArrayView sample_weights;  ///< Optional: [N] in the accumulator dtype. It multiplies each row.
   ArrayView out;
+  /// If so, a GPU sorts the ids for update() beside the lookup, on a stream of its own. The batch
+  /// keeps the result, in memory from this call's allocator.
+  bool precedes_update = false;
 };
 
 /// An empty bag gives 0.

@@ -355,7 +355,13 @@ class Batch:
 
 def state_kinds(optimizer: Optimizer, /) -> tuple[StateKind, StateKind]: ...
 def lookup(
-    batch: Batch, weights: object, sample_weights: object, out: object, context: object, /
+    batch: Batch,
+    weights: object,
+    sample_weights: object,
+    out: object,
+    precedes_update: bool,
+    context: object,
+    /,
 ) -> None: ...
 def sample_weight_gradient(
     batch: Batch, weights: object, grad_out: object, wanted: object, out: object, context: object, /

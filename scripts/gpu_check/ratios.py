@@ -42,6 +42,7 @@ COMPARISONS = [
     Comparison(["gatv2-backward", "dot-backward", "max"], _GRAPHS, turbo.NAME),
     Comparison(["sum"], _GRAPHS, "cuSPARSE", (64, 256)),
     Comparison(["model-gcn", "model-sage", "model-gin", "model-gatv2"], _SMALL, PYG),
+    Comparison(["message-gated", "message-softmax"], ["tolokers", "arxiv"], PYG),
     Comparison(["embedding-rowwise"], ["one-zipf", "fbgemm-default", "dcnv2-1m"], FBGEMM),
     Comparison(["min"], _SMALL, turbo.NAME),
     Comparison(["gat", "gatv2", "transformer"], _SMALL, PYG),

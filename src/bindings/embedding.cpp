@@ -104,13 +104,13 @@ void bind_embedding(nb::module_& module) {
   module.def(
       "lookup",
       [](const Batch& batch, const Input& weights, const Input& sample_weights, const Output& out,
-         const Context& context) {
+         bool precedes_update, const Context& context) {
         lookup(batch,
                {view("weights", weights), view("per_sample_weights", sample_weights),
-                view("out", out)},
+                view("out", out), precedes_update},
                context);
       },
-      required, required, optional, required, required, without_gil);
+      required, required, optional, required, required, required, without_gil);
 
   module.def(
       "sample_weight_gradient",

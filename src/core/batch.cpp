@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <numeric>
+#include <utility>
 
 #include "core/check.h"
 #include "core/indices.h"
@@ -105,6 +106,24 @@ void lay_out(const BatchArgs& args, BatchPlan& plan) {
   if (args.pooling == Pooling::kNone) plan.out_size = plan.view.num_ids * plan.view.max_dim;
 }
 
+// In one block, since on a GPU each is a call of the framework's.
+void allocate(BatchPlan& plan, Allocator& allocator) {
+  BatchView& view = plan.view;
+  int64_t size = kBatchFaultBytes;
+  const auto reserve = [&](int64_t bytes) {
+    return std::exchange(size, size + round_up(bytes, kAlignment));
+  };
+  const int64_t slots = reserve(view.num_slots * sizeof(Slot));
+  const int64_t offsets = reserve((view.num_bags + 1) * sizeof(int64_t));
+  const int64_t ids = reserve((view.num_ids + kPlanPadding) * sizeof(NodeId));
+  const int64_t positions = reserve((view.num_ids + kPlanPadding) * sizeof(EdgeId));
+  plan.memory = Buffer<std::byte>(allocator, size);
+  view.slots = reinterpret_cast<Slot*>(plan.memory.data() + slots);
+  view.offsets = reinterpret_cast<int64_t*>(plan.memory.data() + offsets);
+  view.ids = reinterpret_cast<NodeId*>(plan.memory.data() + ids);
+  view.positions = reinterpret_cast<EdgeId*>(plan.memory.data() + positions);
+}
+
 template <class Index>
 int64_t read_offsets(Strided<Index> offsets, const BatchView& batch, bool repairs) {
   int64_t* const out = batch.offsets;
@@ -167,7 +186,7 @@ int64_t read_ids(Strided<Index> ids, const BatchView& batch, bool repairs, const
 
 void read_batch_on_host(const BatchArgs& args, const BatchPlan& plan, const Context& context) {
   const BatchView& batch = plan.view;
-  std::copy(plan.host_slots.begin(), plan.host_slots.end(), plan.slots.data());
+  std::copy(plan.host_slots.begin(), plan.host_slots.end(), batch.slots);
   std::fill_n(batch.ids + batch.num_ids, kPlanPadding, 0);
   std::fill_n(batch.positions + batch.num_ids, kPlanPadding, 0);
   int64_t repaired = visit_indices(
@@ -200,14 +219,7 @@ Batch::Batch(const BatchArgs& args, const Context& context) {
   lay_out(args, *plan);
 
   view.num_slots = std::ssize(plan->host_slots);
-  plan->slots = Buffer<Slot>(*context.allocator, view.num_slots);
-  plan->offsets = Buffer<int64_t>(*context.allocator, view.num_bags + 1);
-  plan->ids = Buffer<NodeId>(*context.allocator, view.num_ids + kPlanPadding);
-  plan->positions = Buffer<EdgeId>(*context.allocator, view.num_ids + kPlanPadding);
-  view.slots = plan->slots.data();
-  view.offsets = plan->offsets.data();
-  view.ids = plan->ids.data();
-  view.positions = plan->positions.data();
+  allocate(*plan, *context.allocator);
   planner(device, context).read_batch(args, *plan, context);
   plan_ = std::move(plan);
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/formulas/numbers.h"
+#include "core/runtime/lazy.h"
 #include "rowfold/embedding.h"
 #include "rowfold/plan.h"
 
@@ -37,7 +38,7 @@ struct BatchView {
   int64_t total_rows = 0;
   int64_t max_dim = 0;
   int64_t dim_divisor = 0;  ///< The greatest that the tables' widths have in common.
-  const Slot* slots = nullptr;
+  Slot* slots = nullptr;
   int64_t* offsets = nullptr;   ///< [num_bags + 1]
   NodeId* ids = nullptr;        ///< [num_ids + kPlanPadding]
   EdgeId* positions = nullptr;  ///< 0, 1, 2, ..., padded likewise.
@@ -89,16 +90,18 @@ constexpr int64_t update_cost(int64_t lookups, int64_t dim) {
   return lookups * (dim * 8 + 128);
 }
 
+/// A GPU notes what is wrong with a batch in this many bytes, just before its slots.
+inline constexpr int64_t kBatchFaultBytes = 64;
+
 struct BatchPlan {
   Device device;
   int64_t num_features = 0;
   int64_t total_weights = 0;
   int64_t out_size = 0;
   std::vector<Slot> host_slots;
-  Buffer<Slot> slots;
-  Buffer<int64_t> offsets;
-  Buffer<NodeId> ids;
-  Buffer<EdgeId> positions;
+  Buffer<std::byte> memory;  ///< Of the view's arrays.
+  /// On a GPU, if a lookup has sorted them: see LookupProblem.
+  mutable Lazy<Buffer<uint32_t>> sorted;
   BatchView view;
 };
 

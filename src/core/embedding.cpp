@@ -92,6 +92,7 @@ UpdateProblem problem_of(const BatchUpdate& update) {
   const BatchView& view = batch.plan().view;
   Validator arrays(batch, args.weights);
   if (args.owners) arrays.flat("owners", args.owners, DType::kInt32, view.total_rows);
+  const Buffer<uint32_t>* const sorted = batch.plan().sorted.peek();
   const UpdateProblem problem{
       .batch = view,
       .dtype = args.weights.dtype,
@@ -106,7 +107,8 @@ UpdateProblem problem_of(const BatchUpdate& update) {
           arrays.state("second_state", args.second_state, second_state(options.optimizer)),
       .grad_out = arrays.sums("grad_out", args.grad_out, batch.out_size()),
       .sample_weights = arrays.sample_weights(args.sample_weights),
-      .owners = static_cast<uint32_t*>(args.owners.data)};
+      .owners = static_cast<uint32_t*>(args.owners.data),
+      .sorted = sorted != nullptr ? sorted->data() : nullptr};
   arrays.check_written({&args.weights, &args.first_state, &args.second_state, &args.owners});
   return problem;
 }
@@ -127,13 +129,23 @@ bool share_weights(std::span<const BatchUpdate> updates) {
 
 void lookup(const Batch& batch, const LookupArgs& args, const Context& context) {
   Validator arrays(batch, args.weights);
-  const LookupProblem problem{.batch = batch.plan().view,
-                              .dtype = args.weights.dtype,
-                              .weights = args.weights.data,
-                              .sample_weights = arrays.sample_weights(args.sample_weights),
-                              .out = arrays.sums("out", args.out, batch.out_size())};
+  LookupProblem problem{.batch = batch.plan().view,
+                        .dtype = args.weights.dtype,
+                        .weights = args.weights.data,
+                        .sample_weights = arrays.sample_weights(args.sample_weights),
+                        .out = arrays.sums("out", args.out, batch.out_size())};
   arrays.check_written({&args.out});
-  kernels(batch.plan().device, context).lookup(problem, context);
+  const BatchPlan& plan = batch.plan();
+  const auto run = kernels(plan.device, context).lookup;
+  if (args.precedes_update && plan.device != Device{} && context.deterministic) {
+    plan.sorted.get([&] {
+      Buffer<uint32_t> sorted(*context.allocator, 2 * plan.view.num_ids);
+      problem.sorted = sorted.data();
+      if (problem.sorted != nullptr) run(problem, context);
+      return sorted;
+    });
+  }
+  if (problem.sorted == nullptr) run(problem, context);
 }
 
 void sample_weight_gradient(const Batch& batch, const SampleWeightGradientArgs& args,

@@ -176,6 +176,9 @@ struct LookupProblem {
   void* weights = nullptr;
   const void* sample_weights = nullptr;  ///< acc [N]
   void* out = nullptr;                   ///< acc
+  /// On a GPU, an optional output: [2, N], each lookup's row among all tables' and its position,
+  /// sorted by row.
+  uint32_t* sorted = nullptr;
 
   /// The pooling of one slot's bags, with the slot's first bag as row 0.
   template <class T>
@@ -218,6 +221,7 @@ struct UpdateProblem {
   const void* grad_out = nullptr;        ///< acc
   const void* sample_weights = nullptr;  ///< acc [N]
   uint32_t* owners = nullptr;            ///< [total_rows]
+  const uint32_t* sorted = nullptr;      ///< If the lookup has made it.
 };
 
 /// See core/dropout.h. Each run of numbers is a stream of draws.

@@ -30,6 +30,16 @@ void run(const AttentionArgs& problem, Direction direction, const Context& conte
   paths().count(tiles ? CudaPath::kTiles : CudaPath::kRows);
 }
 
+// Where the targets' scalars are all that GAT's sweep by target would serve, it can be left out, at
+// the price of a number for each edge and head. Those may take twice the room of the values.
+bool spares_targets(const AttentionArgs& p) {
+  const auto& wanted = p.grad_in;
+  const bool of_edges = wanted.edge_feat.data != nullptr || wanted.edge_score.data != nullptr ||
+                        wanted.edge_weight.data != nullptr;
+  return p.score == Score::kGat && p.for_sources && wanted.dst.data != nullptr && !of_edges &&
+         p.plan.num_edges <= 2 * p.plan.num_cols * p.value_size;
+}
+
 }  // namespace
 
 void attention(const AttentionProblem& problem, const Context& context) {
@@ -47,11 +57,16 @@ void attention_backward(const AttentionBackwardProblem& problem, const Context& 
                                        of_edges ? p.plan.num_edges * p.heads * edge_record : 0);
   p.records = records.data();
   p.edge_records = edge_records.data();
+  const bool spares = spares_targets(p);
+  const Buffer<std::byte> terms(*context.allocator,
+                                spares ? p.plan.num_edges * p.heads * (is_double ? 8 : 4) : 0);
+  p.target_terms = {terms.data(), p.heads};
 
   fill_records(p, context);
-  if (p.for_targets) run(p, Direction::kByTarget, context);
+  if (p.for_targets && !spares) run(p, Direction::kByTarget, context);
   if (of_edges) edge_gradients(p, context);
   if (p.for_sources) run(p, Direction::kBySource, context);
+  if (spares) sum_target_terms(p, context);
 }
 
 }  // namespace rowfold::cuda

@@ -26,6 +26,15 @@ void sort_pairs(const uint32_t* keys, const uint32_t* values, uint32_t* sorted_k
   });
 }
 
+int64_t sort_pairs_bytes(int64_t count, int bits) {
+  size_t bytes = 0;
+  const uint32_t* const in = nullptr;
+  uint32_t* const out = nullptr;
+  check(cub::DeviceRadixSort::SortPairs(nullptr, bytes, in, out, in, out, count, 0, bits),
+        "sizing a sort");
+  return static_cast<int64_t>(bytes) + 1;
+}
+
 void sort_keys(const uint64_t* keys, uint64_t* sorted, int64_t count, int bits,
                const Context& context) {
   with_workspace(count, context, [&](void* workspace, size_t& bytes) {

@@ -9,6 +9,8 @@ namespace rowfold::cuda {
 /// Both are stable, look only at the keys' lowest `bits`, and leave their inputs alone.
 void sort_pairs(const uint32_t* keys, const uint32_t* values, uint32_t* sorted_keys,
                 uint32_t* sorted_values, int64_t count, int bits, const Context& context);
+/// The workspace that it takes.
+int64_t sort_pairs_bytes(int64_t count, int bits);
 void sort_keys(const uint64_t* keys, uint64_t* sorted, int64_t count, int bits,
                const Context& context);
 

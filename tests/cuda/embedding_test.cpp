@@ -31,7 +31,8 @@ TEST_F(Embedding, SortsUnlessItMayDoWithout) {
 
 TEST_F(Embedding, TheSortedPathsOnlyAtomicsListTheRows) {
   train(emulated_target(), random_lookups({{9, 4}}, {0}, 50, 9), {});
-  EXPECT_EQ(emulator::counters().global_atomics.total(), 9);
+  // The few others are those of the blocks that read the batch.
+  EXPECT_LE(emulator::counters().global_atomics.total(), 9 + 4);
 }
 
 TEST_F(Embedding, RowsThatFitATeamsRegistersAndThoseThatDoNot) {
@@ -92,6 +93,44 @@ TEST_F(Embedding, KeysThatOverflowTheSeenTableStillHaveOneOwner) {
 TEST_F(Embedding, MoreFeaturesThanOneLaunchCanCarry) {
   const Lookups lookups = random_lookups({{5, 3}}, std::vector<int64_t>(100, 0), 1, 2);
   expect_close(train(emulated_target(), lookups, {}), train(cpu_target("reference"), lookups, {}));
+}
+
+class CountingAllocator final : public Allocator {
+ public:
+  explicit CountingAllocator(Allocator& inner) : inner_(inner) {}
+  void* allocate(size_t bytes) override { return ++count, inner_.allocate(bytes); }
+  void deallocate(void* data, size_t bytes) noexcept override { inner_.deallocate(data, bytes); }
+  Device device() const override { return inner_.device(); }
+
+  int count = 0;
+
+ private:
+  Allocator& inner_;
+};
+
+TEST_F(Embedding, AStepSortsBesideItsLookupAndAllocatesLittle) {
+  const Lookups lookups = random_lookups({{90, 8}, {7, 8}}, {0, 1, 0}, 40, 9);
+  for (Target target : {emulated_target(), without_sorting()}) {
+    const bool sorts = target.context.deterministic;
+    CountingAllocator allocator(*target.context.allocator);
+    target.context.allocator = &allocator;
+    const Array weights = Array(DType::kFloat32, {97 * 8}).fill([] { return 1; });
+    const Array owners = Array(DType::kInt32, {97}).fill([] { return 0; });
+    const Array out(DType::kFloat32, {40 * 24});
+    emulator::reset_counters();
+    const Batch batch = lookups.read(target, Array(DType::kInt64, {1}));
+    EXPECT_EQ(emulator::counters().launches, 1);
+    lookup(batch, {.weights = weights.view(kGpu), .out = out.view(kGpu), .precedes_update = true},
+           target.context);
+    EXPECT_EQ(emulator::counters().sorts, sorts ? 1 : 0);
+    EXPECT_EQ(emulator::counters().streams.size(), sorts ? 2 : 1);
+    EXPECT_EQ(emulator::counters().event_waits, sorts ? 2 : 0);
+    update(batch, {},
+           {.weights = weights.view(kGpu), .grad_out = out.view(kGpu), .owners = owners.view(kGpu)},
+           target.context);
+    EXPECT_EQ(emulator::counters().sorts, sorts ? 1 : 0);
+    EXPECT_EQ(allocator.count, sorts ? 4 : 2);
+  }
 }
 
 TEST_F(Embedding, AStepThatRepairsBadIdsNeverWaits) {

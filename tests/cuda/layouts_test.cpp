@@ -82,6 +82,20 @@ TEST_F(OnEmulator, HeadsThatFitTheCacheOnlySinglyAreTakenInTurn) {
                        summation_noise(out.dtype())));
 }
 
+TEST_F(OnEmulator, GatSweepsNoValuesByTargetIfThereIsRoomForItsEdges) {
+  const auto sweeps = [](int64_t degree) {
+    const EdgeList edges = graph_with_degrees(5, {degree, 0, 7});
+    const Layout layout{.heads = 3, .head_size = 4};
+    Inputs inputs(edges, layout);
+    return runs_of(CudaPath::kRows, [&] {
+      check_attention(edges, Runner(emulated_target(), edges), layout,
+                      inputs.attention({Score::kGat}));
+    });
+  };
+  EXPECT_EQ(sweeps(33), 2);
+  EXPECT_EQ(sweeps(34), 3);
+}
+
 TEST_F(OnEmulator, MorePartsThanAGridHolds) {
   const EdgeList edges{1, 1, {{0, 0}, {0, 0}}};
   const Array x = Inputs(edges, {DType::kFloat64, 1, 65'536 * 64 + 1}).source_features();

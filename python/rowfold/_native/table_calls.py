@@ -45,11 +45,16 @@ def prepare(
 
 
 def lookup(
-    arrays: Arrays, batch: Batch, weights: Array, sample_weights: Array | None, shape: Sequence[int]
+    arrays: Arrays,
+    batch: Batch,
+    weights: Array,
+    sample_weights: Array | None,
+    shape: Sequence[int],
+    precedes_update: bool = False,
 ) -> Array:
     out = arrays.empty(shape, accumulator_of(arrays.dtype(weights)))
     given = arrays.export(weights), arrays.flat_in(sample_weights)
-    _core.lookup(batch, *given, arrays.out(out.reshape(-1)), arrays.context())
+    _core.lookup(batch, *given, arrays.out(out.reshape(-1)), precedes_update, arrays.context())
     return out
 
 

@@ -12,7 +12,7 @@ from rowfold._native.table_calls import (
     Batch,
 )
 from rowfold._native.torch_arrays import TORCH
-from rowfold._native.torch_operators import untraced
+from rowfold._native.torch_operators import needs_grad, untraced
 from rowfold._torch.library import accumulator_dtype
 
 
@@ -28,9 +28,11 @@ class Lookup:
     # It is given the trigger's node in autograd, the output's gradient and the sample weights.
     update: Callable[[Any, Tensor, Tensor | None], None]
     wanted: Tensor | None = None  # Which features' sample weights get a gradient.
+    trains: bool = False
 
     def run(self, trigger: Tensor, sample_weights: Tensor | None) -> Tensor:
         """The tables are updated if `trigger` requires a gradient. It never gets one."""
+        self.trains = needs_grad(trigger)
         out: Tensor = _Function.apply(self, trigger, sample_weights)
         return out
 
@@ -40,7 +42,7 @@ class _Function(torch.autograd.Function):
     def forward(ctx: Any, call: Lookup, trigger: Tensor, sample_weights: Tensor | None) -> Tensor:
         arrays = TORCH.for_device_of(call.weights)
         out: Tensor = table_calls.lookup(
-            arrays, call.batch, call.weights, sample_weights, call.shape
+            arrays, call.batch, call.weights, sample_weights, call.shape, call.trains
         )
         # The weights are not saved: another backward pass may update them before this one's.
         ctx.call = call

@@ -44,6 +44,31 @@ class RecordsPass : public Operation {
   const Lane& lane_;
 };
 
+/// Sums each target's `target_terms`, which reads far less than gathering the values again.
+template <class A>
+class TermsPass : public Operation {
+ public:
+  using Args = AttentionArgs;
+  using Loaded = A;
+  using State = Fragment<A, 1>;
+
+  ROWFOLD_DEVICE TermsPass(const Args& problem, const Lane& lane) : p_(problem), lane_(lane) {}
+
+  ROWFOLD_DEVICE Loaded load(Edge edge) const {
+    return row_in<const A>(p_.target_terms, p_.plan.edge_ids[edge.position])[lane_.head];
+  }
+
+  ROWFOLD_DEVICE void add(Edge /*edge*/, A term, State& sum) const { sum.at[0] += term; }
+
+  ROWFOLD_DEVICE void finish(NodeId row, const State& sum) const {
+    write_scalar(p_.grad_in.dst, row, lane_, sum[0]);
+  }
+
+ private:
+  const Args& p_;
+  const Lane& lane_;
+};
+
 template <class S>
 class BackwardPass : public Operation {
  public:
@@ -104,7 +129,8 @@ class BackwardPass : public Operation {
       return (kBySource ? p_.transpose : p_.plan).edge_ids[batch.edges[i].position];
     };
     const auto link = [&](int i) {
-      return Link{!S::kPlain && p_.needs_edge_ids ? id(i) : 0,
+      const bool leaves_terms = S::kLeavesTerms && p_.target_terms.data != nullptr;
+      return Link{(!S::kPlain && p_.needs_edge_ids) || leaves_terms ? id(i) : 0,
                   kBySource ? batch.edges[i].neighbor : row_};
     };
     A sums[2 * kBatch];

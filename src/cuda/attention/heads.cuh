@@ -100,6 +100,9 @@ struct AttentionArgs : AttentionBackwardProblem {
   float float_scale;
   void* records = nullptr;       ///< [num_dst, heads]
   void* edge_records = nullptr;  ///< [E, heads], only if edge features or their projection learn.
+  /// acc [E, heads]. If given, GAT's sweep by source leaves the terms of the targets' gradient
+  /// here.
+  Rows target_terms;
 
   explicit AttentionArgs(const AttentionBackwardProblem& problem)
       : AttentionBackwardProblem(problem),

@@ -13,6 +13,7 @@ void target_rows(const AttentionArgs& problem, const int* only_if, const Context
 void source_rows(const AttentionArgs& problem, const int* only_if, const Context& context);
 
 void fill_records(const AttentionArgs& problem, const Context& context);
+void sum_target_terms(const AttentionArgs& problem, const Context& context);
 bool needs_edge_gradients(const AttentionArgs& problem);
 void edge_gradients(const AttentionArgs& problem, const Context& context);
 

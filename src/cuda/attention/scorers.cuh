@@ -16,6 +16,7 @@ class Scorer {
   static constexpr bool kBySource = kBySourceSweep;
   static constexpr bool kKeyIsValue = false;
   static constexpr bool kSumsEdges = false;
+  static constexpr bool kLeavesTerms = false;  ///< Whether it fills `target_terms`.
   static constexpr bool kHasVectors = false;  ///< If so, `score` gives a lane's share of the score.
 
   using Key = Nothing;       ///< What is gathered of the other end.
@@ -56,6 +57,7 @@ class GatScorer : public Scorer<T, kPlain, kBySource> {
   using A = Acc<T>;
   using Key = A;
   using Gradient = Fragment<A, 1>;
+  static constexpr bool kLeavesTerms = kBySource;
 
   ROWFOLD_DEVICE GatScorer(const AttentionArgs& problem, const Lane& lane)
       : Scorer<T, kPlain, kBySource>(problem, lane), others_(this->other(), lane.head) {}
@@ -74,6 +76,7 @@ class GatScorer : public Scorer<T, kPlain, kBySource> {
   ROWFOLD_DEVICE void add_gradient(Key key, Link link, A grad, Gradient& sum) const {
     grad = this->leak(activation(key, link), grad);
     sum.at[0] += grad;
+    if (kBySource) write_scalar(this->p_.target_terms, link.id, this->lane_, grad);
     if (!kBySource && !kPlain) write_scalar(this->p_.grad_in.edge_feat, link.id, this->lane_, grad);
   }
 

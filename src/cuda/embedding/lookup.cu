@@ -1,7 +1,9 @@
 // What reads an embedding table. Pooling is the graph kernels' sum, with a team for each bag.
 #include "cuda/aggregate.cuh"
 #include "cuda/backend.cuh"
-#include "cuda/embedding/teams.cuh"
+#include "cuda/embedding/update.cuh"
+#include "cuda/side_stream.cuh"
+#include "cuda/workspace.cuh"
 
 namespace rowfold::cuda {
 namespace {
@@ -84,9 +86,7 @@ struct DotWithGradient {
   }
 };
 
-}  // namespace
-
-void lookup(const LookupProblem& problem, const Context& context) {
+void read_rows(const LookupProblem& problem, const Context& context) {
   const BatchView& batch = problem.batch;
   visit_float(problem.dtype, [&]<class T>(T) {
     const Layout layout = team_layout<T>(batch);
@@ -96,6 +96,17 @@ void lookup(const LookupProblem& problem, const Context& context) {
     for_each_team(ceil_div(batch.num_ids, CopyRows<T>::kRows), layout, context,
                   CopyRows<T>{problem});
   });
+}
+
+}  // namespace
+
+void lookup(const LookupProblem& problem, const Context& context) {
+  if (problem.sorted == nullptr) return read_rows(problem, context);
+  // A sort is many short launches, which leave most of the device to the lookup.
+  Workspace workspace(context, bytes_to_sort(problem.batch));
+  const SideStream side(workspace.context);
+  read_rows(problem, context);
+  sort_lookups(problem.batch, problem.sorted, side.context);
 }
 
 void sample_weight_gradient(const SampleWeightProblem& problem, const Context& context) {

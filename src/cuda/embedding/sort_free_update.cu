@@ -180,6 +180,11 @@ void run(const RecordedUpdate& problem, const Context& context) {
 
 }  // namespace
 
+int64_t bytes_by_ownership(const RecordedUpdate& p) {
+  const int64_t most_owners = std::min(p.batch.num_ids, p.batch.total_rows);
+  return 4 * most_owners + p.bytes_of_sums(most_owners) + 2 * kAlignment;
+}
+
 void update_by_ownership(const RecordedUpdate& problem, const Context& context) {
   visit_float(problem.dtype, [&]<class T>(T) { run<T>(problem, context); });
 }

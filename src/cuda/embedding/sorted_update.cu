@@ -117,21 +117,25 @@ void find_runs(const RecordedUpdate& p, const uint32_t* keys, const uint32_t* po
   });
 }
 
+void sort_keyed(const BatchView& batch, const uint32_t* keys, uint32_t* sorted,
+                const Context& context) {
+  sort_pairs(keys, batch.positions, sorted, sorted + batch.num_ids, batch.num_ids,
+             bits_for(batch.total_rows), context);
+}
+
 template <class T>
 void run(const RecordedUpdate& p, const Context& context) {
   using A = Acc<T>;
   Allocator& allocator = *context.allocator;
   const int64_t count = p.batch.num_ids;
-  const Buffer<uint32_t> numbers(allocator, 2 * count + 1);
+  const Buffer<uint32_t> numbers(allocator, 1 + (p.sorted == nullptr ? 2 * count : 0));
   const Buffer<LookupRecord<A>> records(allocator, count);
   const Buffer<Run> runs(allocator, std::min(count, p.batch.total_rows));
   const Buffer<A> stretches(allocator, count / (kFan - 1) * p.width);
-  uint32_t* keys = numbers.data();
-  uint32_t* positions = keys + count;
-  uint32_t* num_runs = positions + count;
-  sort_pairs(p.keys, p.batch.positions, keys, positions, count, bits_for(p.batch.total_rows),
-             context);
-  find_runs(p, keys, positions, records.data(), runs.data(), num_runs, context);
+  uint32_t* const num_runs = numbers.data();
+  if (p.sorted == nullptr) sort_keyed(p.batch, p.keys, num_runs + 1, context);
+  const uint32_t* const keys = p.sorted != nullptr ? p.sorted : num_runs + 1;
+  find_runs(p, keys, keys + count, records.data(), runs.data(), num_runs, context);
 
   visit_row_build<T>(p, [&]<bool kPlain>(std::bool_constant<kPlain>, const Layout& layout) {
     const Sorted<T, kPlain> sorted{{p, keys, records.data(), p.width}, stretches.data()};
@@ -146,6 +150,28 @@ void run(const RecordedUpdate& p, const Context& context) {
 }
 
 }  // namespace
+
+void sort_lookups(const BatchView& batch, uint32_t* sorted, const Context& context) {
+  const Buffer<uint32_t> keys(*context.allocator, batch.num_ids);
+  uint32_t* const out = keys.data();
+  for_each(batch.num_ids, context, [=] __device__(int64_t position) {
+    out[position] =
+        static_cast<uint32_t>(batch.slots[batch.slot_at(position)].first_row + batch.ids[position]);
+  });
+  sort_keyed(batch, keys.data(), sorted, context);
+}
+
+int64_t bytes_to_sort(const BatchView& batch) {
+  return 4 * batch.num_ids + kAlignment +
+         sort_pairs_bytes(batch.num_ids, bits_for(batch.total_rows));
+}
+
+int64_t bytes_by_sorting(const RecordedUpdate& p) {
+  const int64_t count = p.batch.num_ids;
+  const int64_t sorting = p.sorted == nullptr ? 4 * count + bytes_to_sort(p.batch) : 0;
+  return sorting + p.bytes_of_records() + std::min(count, p.batch.total_rows) * sizeof(Run) +
+         p.bytes_of_sums(count / (kFan - 1)) + 4 * kAlignment;
+}
 
 void update_by_sorting(const RecordedUpdate& problem, const Context& context) {
   visit_float(problem.dtype, [&]<class T>(T) { run<T>(problem, context); });

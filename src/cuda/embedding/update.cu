@@ -1,12 +1,18 @@
 #include "cuda/backend.cuh"
 #include "cuda/embedding/update.cuh"
+#include "cuda/workspace.cuh"
 
 namespace rowfold::cuda {
 namespace {
 
 template <class A>
-void record_and_update(const UpdateProblem& problem, bool sorts, const Context& context) {
+void record_and_update(const UpdateProblem& problem, bool sorts, const Context& outer) {
   const BatchView batch = problem.batch;
+  RecordedUpdate recorded{problem, nullptr, nullptr, round_up(batch.max_dim, kRun<Float16>)};
+  const int64_t own = 4 * batch.num_ids + recorded.bytes_of_records() + 2 * kAlignment;
+  Workspace workspace(outer,
+                      own + (sorts ? bytes_by_sorting(recorded) : bytes_by_ownership(recorded)));
+  const Context& context = workspace.context;
   const Buffer<uint32_t> key_memory(*context.allocator, batch.num_ids);
   const Buffer<LookupRecord<A>> record_memory(*context.allocator, batch.num_ids);
   uint32_t* keys = key_memory.data();
@@ -21,7 +27,8 @@ void record_and_update(const UpdateProblem& problem, bool sorts, const Context& 
     records[position] = {batch.out_offset(batch.slots[slot], bag, position),
                          weight / static_cast<A>(batch.divisor(bag)), static_cast<int32_t>(slot)};
   });
-  const RecordedUpdate recorded{problem, keys, records, round_up(batch.max_dim, kRun<Float16>)};
+  recorded.keys = keys;
+  recorded.records = records;
   sorts ? update_by_sorting(recorded, context) : update_by_ownership(recorded, context);
 }
 

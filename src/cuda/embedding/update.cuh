@@ -18,6 +18,15 @@ struct RecordedUpdate : UpdateProblem {
   const void* records;
   int64_t width;  ///< Of a row of sums in a workspace.
 
+  int64_t bytes_of_records() const {
+    const bool is_double = dtype == DType::kFloat64;
+    return batch.num_ids * (is_double ? sizeof(LookupRecord<double>) : sizeof(LookupRecord<float>));
+  }
+
+  int64_t bytes_of_sums(int64_t rows) const {
+    return rows * width * (dtype == DType::kFloat64 ? 8 : 4) + kAlignment;
+  }
+
   template <class T>
   ROWFOLD_DEVICE const LookupRecord<Acc<T>>& record(int64_t i) const {
     return static_cast<const LookupRecord<Acc<T>>*>(records)[i];
@@ -49,6 +58,14 @@ struct RecordedUpdate : UpdateProblem {
     });
   }
 };
+
+/// Fills `sorted`, as LookupProblem describes it.
+void sort_lookups(const BatchView& batch, uint32_t* sorted, const Context& context);
+
+/// Bounds on the workspace of each of these, but for rows that do not fit a team's registers.
+int64_t bytes_to_sort(const BatchView& batch);
+int64_t bytes_by_sorting(const RecordedUpdate& problem);
+int64_t bytes_by_ownership(const RecordedUpdate& problem);
 
 void update_by_sorting(const RecordedUpdate& problem, const Context& context);
 void update_by_ownership(const RecordedUpdate& problem, const Context& context);

@@ -68,7 +68,7 @@ Trained train(const Target& target, const Lookups& lookups, const Training& trai
   const ArrayView weights = view(result.weights);
   for (; options.step <= training.steps; ++options.step, ++options.rounding_seed) {
     const Array grad = result.out.blank().fill(any);
-    lookup(batch, {weights, view(factors), view(result.out)}, target.context);
+    lookup(batch, {weights, view(factors), view(result.out), training.with_owners}, target.context);
     if (factors) {
       sample_weight_gradient(batch, {weights, view(grad), {}, view(result.grad_sample_weights)},
                              target.context);

@@ -75,6 +75,13 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) 
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* pStream, unsigned /*flags*/) {
+  static uintptr_t created = 1 << 20;  // Apart from the numbers that tests choose.
+  const auto held = lock();
+  *pStream = rowfold::emulator::stream(++created);
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
   if (event == nullptr) return null_event();
   const auto held = lock();

@@ -90,6 +90,8 @@ FAMILIES = {
     "model-sage": _model("SAGE-max", "sage_cases"),
     "model-gin": _model("GIN", "gin_cases"),
     "model-gatv2": _model("GATv2", "gatv2_cases"),
+    "message-gated": _named("a training step of ResGatedGraphConv", "messages.gated_cases"),
+    "message-softmax": _named("a training step of GENConv", "messages.softmax_cases"),
     "sampled": _sampled("a mini-batch step, planning included,", "step_cases"),
     "loader": _sampled("an epoch from NeighborLoader, sampling included,", "loader_cases"),
     "molecules": _small(
