@@ -8,6 +8,7 @@ import json
 import os
 import pkgutil
 import platform
+import re
 import subprocess
 import sys
 import sysconfig
@@ -52,6 +53,13 @@ def attempt(extra, job):
 
 def test_the_package_is_the_installed_one():
     assert Path(rf.__file__).resolve().is_relative_to(Path(sys.prefix).resolve())
+
+
+def test_the_headers_of_generated_kernels_are_whole():
+    folder = Path(rf.__file__).with_name("_headers")
+    texts = [path.read_text() for path in folder.rglob("*.*")]
+    included = {name for text in texts for name in re.findall(r'#include "(.+)"', text)}
+    assert all((folder / name).is_file() for name in (*included, "cuda/device/message.cuh"))
 
 
 def test_the_build_is_a_fast_one():

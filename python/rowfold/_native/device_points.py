@@ -56,6 +56,6 @@ def farthest(
     chosen = arrays.empty((int(listed[1][-1]),), "int64")
     starts, places, firsts = map(functools.partial(torch.tensor, device=x.device), listed)
     chosen[places[:-1]] = firsts
-    given = map(arrays.flat_in, (coordinates.T, starts, places))
-    _core.farthest_on_device(*given, arrays.out(chosen), arrays.context())
+    columns, clouds, samples = map(arrays.flat_in, (coordinates.T, starts, places))
+    _core.farthest_on_device(columns, clouds, samples, arrays.out(chosen), arrays.context())
     return chosen

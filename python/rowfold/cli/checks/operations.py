@@ -150,11 +150,22 @@ def _on_other_graphs() -> Iterator[Operation]:
     yield Operation("sum on a prefix", on_prefix, _X)
 
 
+def _message(reduce: str) -> Operation:
+    def message(x_j: Tensor, e: Tensor) -> Tensor:
+        return (x_j + e).tanh() * (x_j * e).mean(1, keepdim=True)
+
+    def run(graph: rf.Graph, x: Tensor, e: Tensor) -> Any:
+        return rf.propagate(graph, message, reduce, x=x, e=e)
+
+    return Operation(f"{reduce} of a message", run, _X | {"e": ("E", "D")}, ("compiled",))
+
+
 # What `rowfold check` runs.
 OPERATIONS = [
     *(check for operation in _OPERATIONS for check in _checks_of(operation)),
     *(CATALOGUE[name].having(name="width 48", D=48) for name in ("sum", "max", "sum of int8")),
     CATALOGUE["gcn of int8"].having(name="width 69", D=69),  # A GPU pads these rows.
     *_on_other_graphs(),
+    *map(_message, ("sum", "max")),
     *EMBEDDING_OPERATIONS,
 ]

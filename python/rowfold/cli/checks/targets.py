@@ -60,6 +60,7 @@ def cuda_targets(device: str, capability: tuple[int, int]) -> list[Target]:
         Target(device, "rows"),
         Target(device, "cusparse", ("float32", "float64")),
         Target(device, "tiles", halves),
+        Target(device, "compiled"),
         *(Target(device, path) for path in cuda.UPDATE_PATHS),
     ]
 
