@@ -109,10 +109,10 @@ TEST_P(AgainstReference, SkewedIdsWithEveryPooling) {
   Lookups lookups{.tables = {{5000, 147}, {900, 147}}, .feature_tables = {0, 1, 0}};
   Random random(1);
   for (int bag = 0; bag < 3 * 200; ++bag) {
-    lookups.add_bag(bag % 400 == 7 ? 9000 : random.below(12),
+    lookups.add_bag(bag == 7 ? 9000 : random.below(60),
                     [&] { return random.below(random.below(4) == 0 ? 900 : 9); });
   }
-  // Thousands of additions of the same few rows round the same way each time, so the long bags'
+  // Thousands of additions of the same few rows round the same way each time, so the long bag's
   // plain sum is compared in float64.
   for (const Pooling pooling : {Pooling::kNone, Pooling::kMean, Pooling::kSum}) {
     lookups.pooling = pooling;
