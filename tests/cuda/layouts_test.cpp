@@ -82,6 +82,18 @@ TEST_F(OnEmulator, HeadsThatFitTheCacheOnlySinglyAreTakenInTurn) {
                        summation_noise(out.dtype())));
 }
 
+TEST_F(OnEmulator, HeadsOfOneLineAreLoadedWholeIfTheyComeFromMemory) {
+  for (const auto& [sources, rows_in_a_block] : {std::pair(1000, 8), std::pair(100'000, 4)}) {
+    const EdgeList edges = random_graph(sources, 16, 40);
+    Inputs inputs(edges, {.heads = 4, .head_size = 32});
+    const AttentionCall call = inputs.attention({Score::kGatv2});
+    const Array out = Runner(emulated_target(), edges).attention(call).out;
+    EXPECT_EQ(emulator::counters().last_launch.gridDim.x, 16 / rows_in_a_block);
+    EXPECT_TRUE(is_close(out, Runner(cpu_target("reference"), edges).attention(call).out,
+                         summation_noise(out.dtype())));
+  }
+}
+
 TEST_F(OnEmulator, GatSweepsNoValuesByTargetIfThereIsRoomForItsEdges) {
   const auto sweeps = [](int64_t degree) {
     const EdgeList edges = graph_with_degrees(5, {degree, 0, 7});

@@ -95,6 +95,8 @@ struct EdgeRecord {
 };
 
 struct AttentionArgs : AttentionBackwardProblem {
+  static constexpr int64_t kCacheBytes = 48 << 20;
+
   bool needs_edge_ids = false;
   float float_slope;  ///< Converted here, or it would be for each edge.
   float float_scale;
@@ -115,16 +117,20 @@ struct AttentionArgs : AttentionBackwardProblem {
   /// The columns of edge features that are summed like values.
   ROWFOLD_FORMULA int64_t summed_edge_size() const { return score == Score::kDot ? edge_size : 0; }
 
+  /// A lane has two runs of a float, so each load takes half of a head that is one cache line.
+  /// Where the lines come from memory, such a head gets twice the lanes, and each has one run.
   template <class T>
   Layout layout() const {
-    return {heads, std::max({key_size, value_size, summed_edge_size()}), kLaneColumns<T>};
+    const int64_t size = std::max({key_size, value_size, summed_edge_size()});
+    const int64_t head_bytes = size * int64_t{sizeof(T)};
+    const bool is_far = plan.num_cols * heads * head_bytes > kCacheBytes;
+    return {heads, size, head_bytes == kLineBytes && is_far ? kRun<T> : kLaneColumns<T>};
   }
 
   /// For a pass that gathers two vectors for each head from `rows` rows. Where one head's would
   /// stay in the L2 cache and all heads' would not, the heads are taken one after another.
   template <class T>
   Layout layout_for_pairs(int64_t rows) const {
-    constexpr int64_t kCacheBytes = 48 << 20;
     const int64_t bytes = rows * (key_size + value_size) * int64_t{sizeof(T)};
     Layout by_head = layout<T>();
     if ((key_size | value_size) * sizeof(T) % kLineBytes == 0 && bytes <= kCacheBytes &&
