@@ -108,10 +108,8 @@ class _Bags(torch.autograd.Function):
         if grad is None:
             return (None,) * 7
         ids, offsets, scales, weight = ctx.saved_tensors
-        grad, scales = (
-            _copy(grad, accumulator_dtype(grad)),
-            None if scales is None else _copy(scales),
-        )
+        grad = _copy(grad, accumulator_dtype(grad))
+        scales = None if scales is None else _copy(scales)
         part = Part(_copy(ids), _copy(offsets), ctx.is_mean, grad, scales)
         of_scales = None
         if weight is not None and _needs_torch(grad):
@@ -146,10 +144,8 @@ def _gradient(ctx: Any, part: Part) -> Tensor | None:
     weight = ctx.weight
     # The module may have been given another type since its lookup.
     if _needs_torch(part.grad) or part.grad.dtype != accumulator_dtype(weight):
-        ids, rows = (
-            part.ids.long(),
-            parts.for_each_id(part, part.grad) * parts.factors(part)[:, None],
-        )
+        ids = part.ids.long()
+        rows = parts.for_each_id(part, part.grad) * parts.factors(part)[:, None]
         if not ctx.sparse:
             return rows.new_zeros(weight.shape).index_add(0, ids, rows)
     elif ctx.sparse:

@@ -115,7 +115,7 @@ def _update_for(optimizer: Optimizer, group: _Group, weight: Tensor, grad: Tenso
     if not weight.is_contiguous():
         return "the table is not contiguous"
     part = rows_of(grad)
-    if part is None and rule is _adagrad and weight.numel() <= SMALL_TABLE:
+    if part is None and rule is _adagrad and weight.numel() <= SMALL_TABLE and not grad.is_sparse:
         part = every_row(grad)  # One call for all such tables is quicker than five for each.
     if part is None:
         return DENSE
