@@ -1,5 +1,5 @@
 # The Ascend back end: a static library for C++ callers, and a package of operators for MindSpore.
-# CANN has never been run on this file: see docs/ascend.md.
+# CANN's compiler has never been run on it: see docs/ascend.md.
 
 if(NOT IS_DIRECTORY "$ENV{ASCEND_HOME_PATH}")
   message(FATAL_ERROR "ROWFOLD_ASCEND needs the CANN toolkit, but ASCEND_HOME_PATH names no "
@@ -13,7 +13,11 @@ set(launchers "${cann_build}/librowfold_ascend_launch.so")
 ExternalProject_Add(rowfold_ascend_operators
   SOURCE_DIR "${CMAKE_CURRENT_SOURCE_DIR}/operators"
   BINARY_DIR "${cann_build}"
-  CMAKE_ARGS -DCMAKE_BUILD_TYPE=Release "-DASCEND_CANN_PACKAGE_PATH=$ENV{ASCEND_HOME_PATH}"
+  # Their commands name $(MAKE), which Ninja cannot read.
+  CMAKE_GENERATOR "Unix Makefiles"
+  STEP_TARGETS configure
+  CMAKE_ARGS -Wno-dev -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=<BINARY_DIR>
+             "-DASCEND_CANN_PACKAGE_PATH=$ENV{ASCEND_HOME_PATH}"
   BUILD_COMMAND ${CMAKE_COMMAND} --build . --target rowfold_ascend_launch binary package
   BUILD_BYPRODUCTS "${launchers}"
   BUILD_ALWAYS ON

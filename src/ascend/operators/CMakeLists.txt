@@ -1,8 +1,10 @@
 # All that CANN compiles. The folder above builds this as a project of its own.
 cmake_minimum_required(VERSION 3.22)
+project(rowfold_ascend_operators LANGUAGES CXX)
 set(ASCEND_COMPUTE_UNIT ascend910b)
-find_package(ASC REQUIRED)
-project(rowfold_ascend_operators LANGUAGES ASC CXX)
+# It notes the C++ compiler as it loads, so it has to come after project().
+find_package(ASC REQUIRED HINTS "$ENV{ASCEND_HOME_PATH}/lib64/cmake")
+enable_language(ASC)
 
 set(CMAKE_CXX_STANDARD 17)
 get_filename_component(ascend "${CMAKE_CURRENT_SOURCE_DIR}" DIRECTORY)
@@ -14,7 +16,9 @@ target_compile_options(rowfold_ascend_launch PRIVATE --npu-arch=dav-2201)
 
 set(definitions "${CMAKE_CURRENT_SOURCE_DIR}/definitions.cpp")
 npu_op_package(rowfold TYPE RUN CONFIG INSTALL_PATH "${CMAKE_BINARY_DIR}")
-npu_op_code_gen(SRC "${definitions}" PACKAGE rowfold OUT_DIR "${ASCEND_AUTOGEN_PATH}")
+# It compiles the definitions by itself, as C++11 unless it is told otherwise.
+npu_op_code_gen(SRC "${definitions}" PACKAGE rowfold OUT_DIR "${ASCEND_AUTOGEN_PATH}"
+                COMPILE_OPTIONS -std=c++17)
 file(GLOB generated_calls "${ASCEND_AUTOGEN_PATH}/aclnn_*.cpp")
 npu_op_library(cust_opapi ACLNN ${generated_calls})
 npu_op_library(cust_optiling TILING "${definitions}")
