@@ -24,7 +24,7 @@ target_compile_options(rowfold_ascend_tests PRIVATE -Wno-sign-compare)
 target_link_libraries(rowfold_ascend_tests PRIVATE rowfold_ascend_emulated rowfold Threads::Threads
                                                    GTest::gtest_main)
 # These run for every block and word that a kernel touches.
-set_source_files_properties(emulator/core.cpp emulator/instructions.cpp emulator/memory.cpp
-                            PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(emulator/copies.cpp emulator/core.cpp emulator/instructions.cpp
+                            emulator/memory.cpp PROPERTIES COMPILE_OPTIONS -O1)
 gtest_discover_tests(rowfold_ascend_tests DISCOVERY_MODE PRE_TEST TEST_PREFIX Ascend.
                      PROPERTIES TIMEOUT 300)

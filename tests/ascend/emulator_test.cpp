@@ -8,6 +8,8 @@ namespace {
 
 using namespace AscendC;
 
+const DataCopyExtParams kOneFloat{1, 4, 0, 0, 0};
+
 /// A kernel's start: two queues and a scratch buffer, each of 64 floats, and 256 in global memory.
 struct Kernel {
   explicit Kernel(const npu::Memory& memory) {
@@ -17,6 +19,8 @@ struct Kernel {
     pipe.InitBuffer(buffer, 256);
     scratch = buffer.Get<float>();
   }
+
+  Floats held() { return in.AllocTensor<float>(); }
 
   Floats start_load(uint64_t from = 0, uint32_t count = 8) {
     const Floats tensor = in.AllocTensor<float>();
@@ -32,7 +36,7 @@ struct Kernel {
 
   void store(uint64_t to) {
     Floats tensor = out.AllocTensor<float>();
-    Duplicate(tensor, 1, 8);
+    Duplicate(tensor, 1.0f, 8);
     out.EnQue(tensor);
     tensor = out.DeQue<float>();
     DataCopyPad(global[to], tensor, {1, 4, 0, 0, 0});
@@ -68,11 +72,13 @@ void breaks(const char* rule, Body body, int cores = 2) {
 TEST(Emulator, PaddedCopiesKeepEveryElementAndDropTheFiller) {
   const auto values = run(
       [](Kernel& k) {
-        DataCopyPad(k.scratch, k.global[1], {2, 12, 8, 0, 0}, {true, 0, 5, -1});
+        Floats rows = k.held();
+        DataCopyPad(rows, k.global[1], {2, 12, 8, 0, 0}, {true, 0, 5, -1});
         PipeBarrier<PIPE_ALL>();
-        EXPECT_EQ(k.scratch.GetValue(7), -1);
-        EXPECT_EQ(k.scratch.GetValue(8), 6);
-        DataCopyPad(k.global[101], k.scratch, {2, 12, 0, 4, 0});
+        EXPECT_EQ(rows.GetValue(7), -1);
+        EXPECT_EQ(rows.GetValue(8), 6);
+        DataCopyPad(k.global[101], rows, {2, 12, 0, 4, 0});
+        k.in.FreeTensor(rows);
       },
       1);
   EXPECT_EQ(std::vector(&values[100], &values[109]),
@@ -80,23 +86,76 @@ TEST(Emulator, PaddedCopiesKeepEveryElementAndDropTheFiller) {
 }
 
 TEST(Emulator, Alignment) {
-  breaks("not aligned", [](Kernel& k) { Duplicate(k.scratch[4], 0, 8); });
+  breaks("not aligned", [](Kernel& k) { Duplicate(k.scratch[4], 0.0f, 8); });
   breaks("not aligned", [](Kernel& k) { Sqrt(k.scratch, k.scratch[12], 8); });
-  breaks("not aligned", [](Kernel& k) { DataCopyPad(k.scratch[1], k.global, {1, 4}, {}); });
-  breaks("not aligned", [](Kernel& k) { DataCopyPad(k.global, k.scratch[1], {1, 4}); });
+  breaks("not aligned", [](Kernel& k) { DataCopyPad(k.held()[1], k.global, kOneFloat, {}); });
+  breaks("not aligned", [](Kernel& k) { DataCopyPad(k.global, k.held()[1], kOneFloat); });
 }
 
 TEST(Emulator, TheLimitsOfACopy) {
-  breaks("blockCount", [](Kernel& k) { DataCopyPad(k.global, k.scratch, {4096, 4}); });
-  breaks("blockLen", [](Kernel& k) { DataCopyPad(k.global, k.scratch, {1, 6}); });
-  breaks("padding", [](Kernel& k) { DataCopyPad(k.scratch, k.global, {1, 4}, {true, 0, 9}); });
+  breaks("blockCount", [](Kernel& k) { DataCopyPad(k.global, k.held(), {4096, 4, 0, 0, 0}); });
+  breaks("blockLen", [](Kernel& k) { DataCopyPad(k.global, k.held(), {1, 6, 0, 0, 0}); });
+  breaks("padding", [](Kernel& k) { DataCopyPad(k.held(), k.global, kOneFloat, {true, 0, 9, 0}); });
+  breaks("not VECCALC", [](Kernel& k) { DataCopyPad(k.scratch, k.global, kOneFloat, {}); });
+  breaks("not VECCALC", [](Kernel& k) { DataCopyPad(k.global, k.scratch, kOneFloat); });
+}
+
+TEST(Emulator, AnyPaddingFillsTheRestOfItsBlock) {
+  run([](Kernel& k) {
+    Floats rows = k.held();
+    DataCopyPad(rows, k.global, kOneFloat, {true, 0, 1, -1});
+    DataCopyPad(rows[8], k.global, kOneFloat, {true, 0, 0, -1});
+    PipeBarrier<PIPE_ALL>();
+    EXPECT_EQ(rows.GetValue(7), -1);
+    EXPECT_NE(rows.GetValue(15), -1);
+    k.in.FreeTensor(rows);
+  });
+}
+
+TEST(Emulator, ACountOfZeroDoesNothing) {
+  const auto values = run([](Kernel& k) {
+    Floats rows = k.held();
+    Duplicate(rows, 7.0f, 8);
+    PipeBarrier<PIPE_ALL>();
+    DataCopyPad(k.global, rows, {0, 4, 0, 0, 0});
+    DataCopyPad(rows, k.global, {1, 0, 0, 0, 0}, {true, 0, 8, 0});
+    ReduceSum(rows, k.scratch, k.scratch, 0);
+    PipeBarrier<PIPE_ALL>();
+    EXPECT_EQ(rows.GetValue(0), 7);
+    k.in.FreeTensor(rows);
+  });
+  EXPECT_EQ(values[0], 0);
+  breaks("negative", [](Kernel& k) { Duplicate(k.scratch, 0.0f, -1); });
+}
+
+TEST(Emulator, ReduceSumAddsInATree) {
+  run([](Kernel& k) {
+    Duplicate(k.scratch, 1.0f, 16);
+    PipeBarrier<PIPE_V>();
+    Duplicate(k.scratch, 0x1p24f, 1);
+    PipeBarrier<PIPE_V>();
+    ReduceSum(k.scratch[16], k.scratch, k.scratch[24], 16);
+    PipeBarrier<PIPE_ALL>();
+    EXPECT_EQ(k.scratch.GetValue(16), 0x1p24f + 14);  // One by one, each 1 would be lost.
+  });
+}
+
+TEST(Emulator, SqrtTakesPositiveNumbers) {
+  breaks("only for positive", [](Kernel& k) {
+    Duplicate(k.scratch, 0.0f, 8);
+    PipeBarrier<PIPE_V>();
+    Sqrt(k.scratch, k.scratch, 8);
+  });
 }
 
 TEST(Emulator, Sizes) {
+  breaks("more than 64", [](Kernel& k) {
+    for (int i = 4; i <= 64; ++i) k.pipe.InitBuffer(k.buffer, 32);
+  });
   run([](Kernel& k) { k.pipe.InitBuffer(k.buffer, 191 * 1024); });
   breaks("exceed the unified", [](Kernel& k) { k.pipe.InitBuffer(k.buffer, 191 * 1024 + 1); });
   breaks("more than 8", [](Kernel& k) { k.pipe.InitBuffer(k.in, 7, 32); });
-  breaks("past its buffer", [](Kernel& k) { Duplicate(k.scratch, 0, 65); });
+  breaks("past its buffer", [](Kernel& k) { Duplicate(k.scratch, 0.0f, 65); });
   breaks("outside its global", [](Kernel& k) { k.start_load(250); });
   breaks("outside its global", [](Kernel& k) { k.global.GetValue(256); });
   breaks("partly overlaps", [](Kernel& k) { Sqrt(k.scratch, k.scratch[8], 16); });
@@ -128,22 +187,32 @@ TEST(Emulator, QueueDiscipline) {
 TEST(Emulator, PipesWaitOnlyWhenTold) {
   breaks("earlier write", [](Kernel& k) { Sqrt(k.scratch, k.start_load(), 8); });
   breaks("earlier write", [](Kernel& k) {
-    for (int i = 0; i < 2; ++i) Adds(k.scratch, k.scratch, 1, 8);
+    for (int i = 0; i < 2; ++i) Adds(k.scratch, k.scratch, 1.0f, 8);
   });
   breaks("earlier write", [](Kernel& k) {
-    Duplicate(k.scratch, 0, 8);
+    Duplicate(k.scratch, 0.0f, 8);
     PipeBarrier<PIPE_V>();
     k.scratch.GetValue(0);
   });
   breaks("earlier read", [](Kernel& k) {
-    DataCopyPad(k.global[GetBlockIdx() * 16], k.scratch, {1, 4});
-    Duplicate(k.scratch, 0, 8);
+    const Floats tensor = k.held();
+    DataCopyPad(k.global[GetBlockIdx() * 16], tensor, kOneFloat);
+    Duplicate(tensor, 0.0f, 8);
   });
   breaks("earlier store", [](Kernel& k) { k.store(0), k.load(0); }, 1);
+  breaks("to the same place", [](Kernel& k) {
+    const Floats tensor = k.held();
+    for (int i = 0; i < 2; ++i) DataCopyPad(k.global[GetBlockIdx() * 16], tensor, kOneFloat);
+  });
   breaks("stale cache", [](Kernel& k) { k.store(0), SyncAll(), k.global.GetValue(0); }, 1);
 }
 
 TEST(Emulator, Flags) {
+  breaks("from 0 to 7", [](Kernel&) { SetFlag<HardEvent::V_S>(8); });
+  breaks("ReduceSum needs a flag", [](Kernel& k) {
+    SetFlag<HardEvent::V_S>(k.pipe.FetchEventID(HardEvent::V_S));
+    ReduceSum(k.scratch, k.scratch[8], k.scratch[16], 8);
+  });
   breaks("not set", [](Kernel&) { WaitFlag<HardEvent::V_S>(0); });
   breaks("ends with a flag", [](Kernel&) { SetFlag<HardEvent::V_S>(0); });
   breaks("already set", [](Kernel&) { SetFlag<HardEvent::V_S>(0), SetFlag<HardEvent::V_S>(0); });

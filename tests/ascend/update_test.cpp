@@ -201,6 +201,21 @@ TEST_F(EmbeddingUpdate, OnA910B) {
   EXPECT_LE(imbalance(gathered), 1.05);
 }
 
+TEST_F(EmbeddingUpdate, NoGradientAndNoStateLeaveARowAsItWas) {
+  Lookups lookups{{{1, 8}}, {0}};
+  lookups.add_bag(1, [] { return 0; });
+  const UploadedPlan plan(ascend::plan_update(lookups.read(cpu_target("reference")), 0, 1));
+  const std::vector<float> zeros(8), ones(8, 1);
+  for (const Optimizer optimizer : {kAdagrad, kRowwiseAdagrad, kAdam}) {
+    const std::vector arrays{npu::Memory(ones), npu::Memory(zeros),
+                             optimizer == kAdam ? npu::Memory(zeros) : npu::Memory(0)};
+    update_table(plan, lookups.tables[0], {plain(optimizer)}, npu::Memory(zeros), npu::Memory(0),
+                 arrays);
+    EXPECT_EQ(arrays[0].floats(), ones);
+    EXPECT_EQ(arrays[1].floats(), zeros);
+  }
+}
+
 TEST_F(EmbeddingUpdate, OneVectorCallUpdatesManyRows) {
   npu::hardware() = {.cores = 1};
   Lookups lookups{{{300, 8}}, {0}};

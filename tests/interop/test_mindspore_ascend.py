@@ -105,6 +105,15 @@ def test_a_table_that_mindspore_would_copy_is_refused():
         ascend.update_table(table, (), grad, np.array([3]), np.array([0, 1]))
 
 
+def test_a_strided_gradient_reaches_the_update_contiguous(calls):
+    grad, factors = ms.ops.ones((4, 2)).transpose(), ms.ops.ones(4)[::2]
+    assert not grad.is_contiguous()
+    ids, offsets = np.array([3, 4]), np.arange(3)
+    ascend.update_table(ms.ops.ones((30, 4)), (), grad, ids, offsets, sample_weights=factors)
+    assert calls[0]["grad_out"].is_contiguous()
+    assert calls[0]["sample_weights"].is_contiguous()
+
+
 def test_nothing_out_of_bounds_reaches_an_operator(calls):
     table, grad = ms.ops.ones((30, 4)), ms.ops.ones((1, 4))
     ids, offsets = np.array([3, 29]), np.array([0, 2])

@@ -159,4 +159,7 @@ def update_table(
         kind(given.get(name, getattr(defaults, name))) for name, kind in _STEP_OPTIONS.items()
     ]
     plan, both_states = _upload(native.plan_update(batch, cores)), (*states, None, None)[:2]
-    _update()(*plan, grad_out, weights, *both_states, sample_weights, *values)
+    # This operator makes no input contiguous by itself.
+    if sample_weights is not None:
+        sample_weights = sample_weights.contiguous()
+    _update()(*plan, grad_out.contiguous(), weights, *both_states, sample_weights, *values)

@@ -142,7 +142,11 @@ class Update {
   }
 
   __aicore__ inline void root_plus_eps(const Floats& from, int32_t size) {
-    AscendC::Sqrt(scratch_, from, size);
+    // Sqrt is documented only for positive numbers. The least normal one changes no sum above
+    // 1e-30.
+    AscendC::Adds(scratch_, from, 0x1p-126f, size);
+    vector_barrier();
+    AscendC::Sqrt(scratch_, scratch_, size);
     vector_barrier();
     AscendC::Adds(scratch_, scratch_, rule_.eps, size);
     vector_barrier();

@@ -76,11 +76,15 @@ ge::graphStatus tile(gert::TilingContext* context) {
     check_cores(cores, chip);
 
     const Tiling tiling = kTile(context, chip);
-    *context->GetTilingData<Tiling>() = tiling;
+    Tiling* const data = context->GetTilingData<Tiling>();
+    size_t* const workspace = context->GetWorkspaceSizes(1);
+    if (data == nullptr || workspace == nullptr) {
+      throw std::runtime_error("CANN has no room for the tiling or for the workspace's size");
+    }
+    *data = tiling;
     context->SetBlockDim(static_cast<uint32_t>(cores));
     context->SetScheduleMode(1);  // All cores start together, as SyncAll needs.
-    context->GetWorkspaceSizes(1)[0] =
-        platform.GetLibApiWorkSpaceSize() + workspace_bytes(cores, width_of(tiling));
+    *workspace = platform.GetLibApiWorkSpaceSize() + workspace_bytes(cores, width_of(tiling));
     return ge::GRAPH_SUCCESS;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "rowfold: %s\n", error.what());
@@ -88,13 +92,12 @@ ge::graphStatus tile(gert::TilingContext* context) {
   }
 }
 
-void declare(ops::OpParamDef& tensor, ge::DataType dtype, ops::Option option = ops::REQUIRED) {
-  tensor.ParamType(option).DataType({dtype}).Format({ge::FORMAT_ND});
+ops::OpParamDef& declare(ops::OpParamDef& tensor, ge::DataType dtype,
+                         ops::Option option = ops::REQUIRED) {
+  return tensor.ParamType(option).DataType({dtype}).Format({ge::FORMAT_ND});
 }
 
-void declare_plan(ops::OpDef& op) {
-  for (const char* name : {"stages", "segments", "edges"}) declare(op.Input(name), ge::DT_INT32);
-}
+constexpr const char* kPlan[] = {"stages", "segments", "edges"};
 
 }  // namespace
 }  // namespace rowfold::ascend
@@ -106,9 +109,9 @@ class RowfoldSpmm : public OpDef {
  public:
   explicit RowfoldSpmm(const char* name) : OpDef(name) {
     using namespace rowfold::ascend;
-    declare_plan(*this);
-    declare(Input("x"), ge::DT_FLOAT);
-    declare(Input("edge_weight"), ge::DT_FLOAT, OPTIONAL);
+    for (const char* matrix : kPlan) declare(Input(matrix), ge::DT_INT32).AutoContiguous();
+    declare(Input("x"), ge::DT_FLOAT).AutoContiguous();
+    declare(Input("edge_weight"), ge::DT_FLOAT, OPTIONAL).AutoContiguous();
     declare(Output("out"), ge::DT_FLOAT);
     Attr("rows").AttrType(REQUIRED).Int();
     AICore().SetTiling(tile<FoldTiling, tile_spmm>).AddConfig("ascend910b");
@@ -117,11 +120,12 @@ class RowfoldSpmm : public OpDef {
 OP_ADD(RowfoldSpmm);
 
 /// It writes the weights and state in place. `done` holds no value: an operator needs an output.
+/// AutoContiguous on one input would apply to all, and the update of a copy would be lost.
 class RowfoldEmbeddingUpdate : public OpDef {
  public:
   explicit RowfoldEmbeddingUpdate(const char* name) : OpDef(name) {
     using namespace rowfold::ascend;
-    declare_plan(*this);
+    for (const char* matrix : kPlan) declare(Input(matrix), ge::DT_INT32);
     declare(Input("grad_out"), ge::DT_FLOAT);
     declare(Input("weights"), ge::DT_FLOAT);
     declare(Input("first_state"), ge::DT_FLOAT, OPTIONAL);

@@ -21,7 +21,8 @@ void Pipes::wait(Pipe pipe, const Clock& signal) {
 }
 
 int Core::add_buffer(int64_t bytes, int queue) {
-  const int64_t blocks = (bytes + kBlockBytes - 1) / kBlockBytes;
+  require(buffers_.size() < 64, "a kernel has more than 64 buffers");
+  const int64_t blocks = whole_blocks(bytes) / kBlockBytes;
   bytes_used_ += blocks * kBlockBytes;
   require(bytes_used_ <= hardware().ub_bytes, "the buffers exceed the unified buffer");
   buffers_.push_back({std::vector<uint8_t>(blocks * kBlockBytes, 0xff), std::vector<Block>(blocks),
@@ -94,6 +95,7 @@ void Core::release(int queue, Place place) {
 }
 
 void Core::set_flag(Pipe from, Pipe to, int id) {
+  require(id >= 0 && id <= 7, "an event id is not from 0 to 7");
   require(flags_.emplace(std::array<int, 3>{from, to, id}, pipes.signal(from)).second,
           "SetFlag finds the flag already set");
 }
@@ -102,6 +104,10 @@ void Core::wait_flag(Pipe from, Pipe to, int id) {
   const auto flag = flags_.extract({from, to, id});
   require(!flag.empty(), "WaitFlag waits for a flag that is not set");
   pipes.wait(to, flag.mapped());
+}
+
+bool Core::has_flag(int id) const {
+  return flags_.contains({kVector, kScalar, id}) || flags_.contains({kScalar, kVector, id});
 }
 
 Core::Buffer& Core::access(Pipe pipe, Place place, int64_t bytes, int64_t alignment, bool writes) {

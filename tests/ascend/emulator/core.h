@@ -13,6 +13,10 @@ namespace npu {
 constexpr int64_t kBlockBytes = 32;
 constexpr int64_t kLineBytes = 64;
 
+inline int64_t whole_blocks(int64_t bytes) {
+  return (bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes;
+}
+
 inline void require(bool holds, const char* rule) {
   if (!holds) throw Fault(rule);
 }
@@ -57,9 +61,11 @@ class Core {
   void enqueue(int queue, Place place);
   Place dequeue(int queue);
   void release(int queue, Place place);
+  bool is_in_a_queue(Place place) { return held(-1, place).queue >= 0; }
 
   void set_flag(Pipe from, Pipe to, int id);
   void wait_flag(Pipe from, Pipe to, int id);
+  bool has_flag(int id) const;
 
   /// For the latest instruction of `pipe`.
   const uint8_t* read(Pipe pipe, Place place, int64_t bytes, int64_t alignment = kBlockBytes);

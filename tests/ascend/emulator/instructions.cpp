@@ -1,7 +1,7 @@
-// The copies and the vector instructions.
+// The vector instructions.
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "kernel_operator.h"
 
@@ -12,19 +12,11 @@ using npu::core;
 using npu::require;
 
 constexpr int64_t kFloatBytes = sizeof(float);
+/// An instruction repeats for each 256 bytes.
+constexpr int32_t kRepeatFloats = 64;
 
-int64_t whole_blocks(int64_t bytes) {
-  return (bytes + npu::kBlockBytes - 1) / npu::kBlockBytes * npu::kBlockBytes;
-}
-
-void start_copy(npu::Pipe pipe, const DataCopyExtParams& shape) {
-  require(shape.blockCount >= 1 && shape.blockCount <= 4095, "blockCount is not from 1 to 4095");
-  require(shape.blockLen >= 1 && shape.blockLen < 1 << 21 && shape.blockLen % kFloatBytes == 0,
-          "blockLen is not a whole number of elements below 2 MiB");
-  core().pipes.issue(pipe);
-}
-
-void start_vector_call() {
+void start_vector_call(int32_t count) {
+  require(count >= 0, "a count is negative");
   core().pipes.issue(npu::kVector);
   ++npu::counts().vector_calls;
 }
@@ -41,7 +33,7 @@ float* output(const Floats& tensor, int64_t count, int64_t alignment = npu::kBlo
 
 template <class F>
 void combine(const Floats& dst, const Floats& a, const Floats& b, int32_t count, F f) {
-  start_vector_call();
+  start_vector_call(count);
   for (const npu::Place& source : {a.place, b.place}) {
     const int64_t distance = std::abs(source.offset - dst.place.offset);
     require(source.buffer != dst.place.buffer || distance == 0 || distance >= count * kFloatBytes,
@@ -58,89 +50,85 @@ void map(const Floats& dst, const Floats& src, int32_t count, F f) {
   combine(dst, src, src, count, [&](float x, float /*same*/) { return f(x); });
 }
 
+/// Adds neighbours, then neighbouring pairs, and so on.
+float tree_sum(const float* values, int32_t count) {
+  if (count == 1) return values[0];
+  const auto left = static_cast<int32_t>(std::bit_floor(count - 1U));
+  return tree_sum(values, left) + tree_sum(values + left, count - left);
+}
+
 }  // namespace
 
-void DataCopyPad(const Floats& dst, const GlobalTensor<float>& src, const DataCopyExtParams& shape,
-                 const DataCopyPadExtParams<float>& padding) {
-  start_copy(npu::kLoad, shape);
-  require(padding.leftPadding <= 8 && padding.rightPadding <= 8, "padding exceeds 32 bytes");
-  const int64_t padded = padding.leftPadding + shape.blockLen / kFloatBytes + padding.rightPadding;
-  const int64_t bytes = whole_blocks(padded * kFloatBytes);
-  npu::Place to = dst.place;
-  npu::Address from = src.address;
-  for (int block = 0; block < shape.blockCount; ++block) {
-    auto* row = reinterpret_cast<float*>(core().write(npu::kLoad, to, bytes));
-    std::fill_n(row, bytes / kFloatBytes, NAN);  // Filler that nobody asked for is arbitrary.
-    if (padding.isPad) std::fill_n(row, padded, padding.paddingValue);
-    std::memcpy(row + padding.leftPadding, npu::read_global(npu::kLoad, from, shape.blockLen),
-                shape.blockLen);
-    to.offset += bytes + shape.dstStride * npu::kBlockBytes;
-    from.offset += int64_t{shape.blockLen} + shape.srcStride;
-  }
-}
-
-void DataCopyPad(const GlobalTensor<float>& dst, const Floats& src,
-                 const DataCopyExtParams& shape) {
-  start_copy(npu::kStore, shape);
-  ++npu::counts().stores;
-  npu::Address to = dst.address;
-  npu::Place from = src.place;
-  for (int block = 0; block < shape.blockCount; ++block) {
-    const uint8_t* row = core().read(npu::kStore, from, shape.blockLen);
-    std::memcpy(npu::write_global(to, shape.blockLen), row, shape.blockLen);
-    to.offset += int64_t{shape.blockLen} + shape.dstStride;
-    from.offset += whole_blocks(shape.blockLen) + shape.srcStride * npu::kBlockBytes;
-  }
-}
-
-void Duplicate(const Floats& dst, float value, int32_t count) {
-  start_vector_call();
+template <>
+void Duplicate(const Floats& dst, const float& value, const int32_t& count) {
+  start_vector_call(count);
   std::fill_n(output(dst, count), count, value);
 }
 
-void Sqrt(const Floats& dst, const Floats& src, int32_t count) {
-  map(dst, src, count, [](float x) { return std::sqrt(x); });
+template <>
+void Sqrt(const Floats& dst, const Floats& src, const int32_t& count) {
+  map(dst, src, count, [](float x) {
+    require(!(x <= 0), "Sqrt is documented only for positive numbers");
+    return std::sqrt(x);
+  });
 }
 
-void Adds(const Floats& dst, const Floats& src, float scalar, int32_t count) {
+template <>
+void Adds(const Floats& dst, const Floats& src, const float& scalar, const int32_t& count) {
   map(dst, src, count, [=](float x) { return x + scalar; });
 }
 
-void Muls(const Floats& dst, const Floats& src, float scalar, int32_t count) {
+template <>
+void Muls(const Floats& dst, const Floats& src, const float& scalar, const int32_t& count) {
   map(dst, src, count, [=](float x) { return x * scalar; });
 }
 
-void Mins(const Floats& dst, const Floats& src, float scalar, int32_t count) {
+template <>
+void Mins(const Floats& dst, const Floats& src, const float& scalar, const int32_t& count) {
   map(dst, src, count, [=](float x) { return std::min(x, scalar); });
 }
 
-void Maxs(const Floats& dst, const Floats& src, float scalar, int32_t count) {
+template <>
+void Maxs(const Floats& dst, const Floats& src, const float& scalar, const int32_t& count) {
   map(dst, src, count, [=](float x) { return std::max(x, scalar); });
 }
 
-void Axpy(const Floats& dst, const Floats& src, float scalar, int32_t count) {
+template <>
+void Axpy(const Floats& dst, const Floats& src, const float& scalar, const int32_t& count) {
   combine(dst, dst, src, count, [=](float y, float x) { return y + scalar * x; });
 }
 
-void Add(const Floats& dst, const Floats& a, const Floats& b, int32_t count) {
+template <>
+void Add(const Floats& dst, const Floats& a, const Floats& b, const int32_t& count) {
   combine(dst, a, b, count, std::plus<>());
 }
 
-void Mul(const Floats& dst, const Floats& a, const Floats& b, int32_t count) {
+template <>
+void Mul(const Floats& dst, const Floats& a, const Floats& b, const int32_t& count) {
   combine(dst, a, b, count, std::multiplies<>());
 }
 
-void Div(const Floats& dst, const Floats& a, const Floats& b, int32_t count) {
+template <>
+void Div(const Floats& dst, const Floats& a, const Floats& b, const int32_t& count) {
   combine(dst, a, b, count, std::divides<>());
 }
 
+template <>
 void ReduceSum(const Floats& dst, const Floats& src, const Floats& work, int32_t count) {
-  start_vector_call();
+  start_vector_call(count);
+  if (count == 0) return;
+  // On a 910B the scalar unit writes the sum, between flags whose ids come from FetchEventID.
+  require(!core().has_flag(0), "ReduceSum needs a flag that is already set");
   const float* values = input(src, count);
-  // A partial sum for each repeat of 256 bytes.
-  const int64_t partials = whole_blocks((count + 63) / 64 * kFloatBytes) / kFloatBytes;
+  float sum = 0;
+  for (int32_t i = 0; i < count; i += kRepeatFloats) {
+    sum += tree_sum(values + i, std::min(count - i, kRepeatFloats));
+  }
+  // Other chips keep a partial sum for each repeat there.
+  const int64_t repeats = (count + kRepeatFloats - 1) / kRepeatFloats;
+  const int64_t partials = npu::whole_blocks(repeats * kFloatBytes) / kFloatBytes;
   std::fill_n(output(work, partials), partials, NAN);
-  *output(dst, 1, kFloatBytes) = std::accumulate(values, values + count, 0.0f);
+  *output(dst, 1, kFloatBytes) = sum;
 }
 
 }  // namespace AscendC

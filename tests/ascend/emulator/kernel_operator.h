@@ -4,6 +4,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "copies.h"
 #include "core.h"
 
 #define __global__
@@ -77,8 +78,9 @@ struct TQue {
     return {npu::core().allocate(number)};
   }
   template <class T>
-  void EnQue(const LocalTensor<T>& tensor) {
+  bool EnQue(const LocalTensor<T>& tensor) {
     npu::core().enqueue(number, tensor.place);
+    return true;
   }
   template <class T>
   LocalTensor<T> DeQue() {
@@ -104,14 +106,16 @@ struct TBuf {
 
 struct TPipe {
   template <TPosition kPosition, int32_t kDepth>
-  void InitBuffer(TQue<kPosition, kDepth>& queue, uint8_t buffers, uint32_t bytes) {
+  bool InitBuffer(TQue<kPosition, kDepth>& queue, uint8_t buffers, uint32_t bytes) {
     constexpr bool kIn = kPosition == TPosition::VECIN;
     queue.number = npu::core().add_queue(kIn ? npu::kLoad : npu::kVector,
                                          kIn ? npu::kVector : npu::kStore, kDepth, buffers, bytes);
+    return true;
   }
   template <TPosition kPosition>
-  void InitBuffer(TBuf<kPosition>& buffer, uint32_t bytes) {
+  bool InitBuffer(TBuf<kPosition>& buffer, uint32_t bytes) {
     buffer.number = npu::core().add_scratch(bytes);
+    return true;
   }
   int8_t FetchEventID(HardEvent /*event*/) { return 0; }
 };
@@ -137,43 +141,78 @@ void PipeBarrier() {
   pipes.wait(npu::kVector, pipes.signal(npu::kVector));
 }
 
-inline void SyncAll() {
+template <bool kVectorCoresOnly = true>
+void SyncAll() {
+  static_assert(kVectorCoresOnly, "it would wait for cube cores, which were never started");
   npu::sync_all();
 }
 
 /// A stride is the gap between blocks: in bytes in global memory, and in 32-byte units in the UB.
-struct DataCopyExtParams {
-  uint16_t blockCount;
-  uint32_t blockLen;
-  uint32_t srcStride;
-  uint32_t dstStride;
-  uint32_t rsv;
+struct DataCopyExtParams : npu::CopyShape {
+  DataCopyExtParams() = default;
+  DataCopyExtParams(uint16_t count, uint32_t bytes, uint32_t from, uint32_t to, uint32_t /*rsv*/)
+      : CopyShape{count, bytes, from, to} {}
 };
 
 template <class T>
 struct DataCopyPadExtParams {
-  bool isPad;
-  uint8_t leftPadding;
-  uint8_t rightPadding;
-  T paddingValue;
+  DataCopyPadExtParams() = default;
+  DataCopyPadExtParams(bool pads, uint8_t left, uint8_t right, T value)
+      : isPad(pads), leftPadding(left), rightPadding(right), paddingValue(value) {}
+
+  bool isPad = false;
+  uint8_t leftPadding = 0;
+  uint8_t rightPadding = 0;
+  T paddingValue{};
 };
 
+template <class T>
+void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
+                 const DataCopyExtParams& shape, const DataCopyPadExtParams<T>& padding) {
+  npu::load(
+      dst.place, src.address, shape, sizeof(T),
+      {padding.leftPadding, padding.rightPadding, padding.isPad ? &padding.paddingValue : nullptr});
+}
+
+template <class T>
+void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
+                 const DataCopyExtParams& shape) {
+  npu::store(dst.address, src.place, shape, sizeof(T));
+}
+
+// Arithmetic is modelled for float alone.
 using Floats = LocalTensor<float>;
 
-void DataCopyPad(const Floats& dst, const GlobalTensor<float>& src, const DataCopyExtParams& shape,
-                 const DataCopyPadExtParams<float>& padding);
-void DataCopyPad(const GlobalTensor<float>& dst, const Floats& src, const DataCopyExtParams& shape);
-
-void Duplicate(const Floats& dst, float value, int32_t count);
-void Sqrt(const Floats& dst, const Floats& src, int32_t count);
-void Adds(const Floats& dst, const Floats& src, float scalar, int32_t count);
-void Muls(const Floats& dst, const Floats& src, float scalar, int32_t count);
-void Mins(const Floats& dst, const Floats& src, float scalar, int32_t count);
-void Maxs(const Floats& dst, const Floats& src, float scalar, int32_t count);
-void Axpy(const Floats& dst, const Floats& src, float scalar, int32_t count);
-void Add(const Floats& dst, const Floats& a, const Floats& b, int32_t count);
-void Mul(const Floats& dst, const Floats& a, const Floats& b, int32_t count);
-void Div(const Floats& dst, const Floats& a, const Floats& b, int32_t count);
-void ReduceSum(const Floats& dst, const Floats& src, const Floats& work, int32_t count);
+template <class T>
+void Duplicate(const LocalTensor<T>& dst, const T& value, const int32_t& count);
+template <class T>
+void Sqrt(const LocalTensor<T>& dst, const LocalTensor<T>& src, const int32_t& count);
+template <class T, bool kSetsMask = true>
+void Adds(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& scalar,
+          const int32_t& count);
+template <class T, bool kSetsMask = true>
+void Muls(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& scalar,
+          const int32_t& count);
+template <class T, bool kSetsMask = true>
+void Mins(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& scalar,
+          const int32_t& count);
+template <class T, bool kSetsMask = true>
+void Maxs(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& scalar,
+          const int32_t& count);
+template <class T, class U>
+void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src, const U& scalar,
+          const int32_t& count);
+template <class T>
+void Add(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
+         const int32_t& count);
+template <class T>
+void Mul(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
+         const int32_t& count);
+template <class T>
+void Div(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
+         const int32_t& count);
+template <class T>
+void ReduceSum(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<T>& work,
+               int32_t count);
 
 }  // namespace AscendC

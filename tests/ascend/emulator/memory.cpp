@@ -121,6 +121,8 @@ uint8_t* write_global(Address address, int64_t bytes) {
     require(
         word.reader == kNobody || word.reader == self.index || word.read_meeting < self.meetings,
         "one core reads what another writes, with no SyncAll between");
+    require(word.writer == kNobody || self.pipes.follows(kStore, kStore, word.store),
+            "a store does not wait for an earlier store to the same place");
     word.writer = self.index;
     word.write_meeting = self.meetings;
     word.store = self.pipes.latest(kStore);

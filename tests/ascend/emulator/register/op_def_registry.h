@@ -48,25 +48,42 @@ struct RuntimeAttrs {
 };
 
 struct TilingContext {
-  const StorageShape* GetInputShape(size_t i) const { return &inputs.at(i).value(); }
+  /// It counts only the inputs that were given.
+  const StorageShape* GetInputShape(size_t i) const {
+    for (const auto& input : inputs) {
+      if (input && i-- == 0) return &*input;
+    }
+    return nullptr;
+  }
   const StorageShape* GetOptionalInputShape(size_t i) const {
-    return inputs.at(i) ? GetInputShape(i) : nullptr;
+    return inputs.at(i) ? &*inputs[i] : nullptr;
   }
   const StorageShape* GetOutputShape(size_t /*i*/) const { return &output; }
   const RuntimeAttrs* GetAttrs() const { return &attrs; }
   fe::PlatFormInfos* GetPlatformInfo() const { return nullptr; }
   template <class T>
   T* GetTilingData() {
+    if (sizeof(T) > tiling_capacity) return nullptr;
     tiling.resize(sizeof(T));
     return reinterpret_cast<T*>(tiling.data());
   }
-  void SetBlockDim(uint32_t blocks) { cores = blocks; }
-  void SetScheduleMode(uint32_t mode) { schedule_mode = mode; }
-  size_t* GetWorkspaceSizes(size_t /*count*/) { return &workspace_bytes; }
+  ge::graphStatus SetBlockDim(uint32_t blocks) {
+    cores = blocks;
+    return ge::GRAPH_SUCCESS;
+  }
+  ge::graphStatus SetScheduleMode(uint32_t mode) {
+    schedule_mode = mode;
+    return ge::GRAPH_SUCCESS;
+  }
+  size_t* GetWorkspaceSizes(size_t count) {
+    return count <= workspace_capacity ? &workspace_bytes : nullptr;
+  }
 
   std::vector<std::optional<StorageShape>> inputs;
   StorageShape output;
   RuntimeAttrs attrs;
+  size_t tiling_capacity = 1024;
+  size_t workspace_capacity = 1;
   std::vector<uint8_t> tiling;
   uint32_t cores = 0;
   uint32_t schedule_mode = 0;
@@ -84,17 +101,33 @@ struct OpParamDef {
     is_required = option == REQUIRED;
     return *this;
   }
-  OpParamDef& DataType(const std::vector<ge::DataType>& /*dtypes*/) { return *this; }
-  OpParamDef& Format(const std::vector<ge::Format>& /*formats*/) { return *this; }
+  OpParamDef& DataType(std::vector<ge::DataType> given) {
+    dtypes = std::move(given);
+    return *this;
+  }
+  OpParamDef& Format(std::vector<ge::Format> given) {
+    formats = std::move(given);
+    return *this;
+  }
+  OpParamDef& AutoContiguous() {
+    is_made_contiguous = true;
+    return *this;
+  }
 
   std::string name;
   bool is_required = true;
+  bool is_made_contiguous = false;
+  std::vector<ge::DataType> dtypes;
+  std::vector<ge::Format> formats;
 };
 
 struct OpAttrDef {
   OpAttrDef& AttrType(Option /*option*/) { return *this; }
-  void Int() { is_integer = true; }
-  void Float() { is_integer = false; }
+  OpAttrDef& Int() {
+    is_integer = true;
+    return *this;
+  }
+  OpAttrDef& Float() { return *this; }
 
   std::string name;
   bool is_integer = false;
@@ -106,7 +139,7 @@ struct OpAICoreDef {
     tiling = function;
     return *this;
   }
-  void AddConfig(const char* /*chip*/) {}
+  OpAICoreDef& AddConfig(const char* /*chip*/) { return *this; }
 
   Tiling tiling = nullptr;
 };

@@ -15,7 +15,7 @@ struct PlatformAscendC {
   explicit PlatformAscendC(fe::PlatFormInfos* /*info*/) {}
   uint32_t GetCoreNumAiv() const { return npu::hardware().cores; }
   uint32_t GetLibApiWorkSpaceSize() const { return npu::kSystemWorkspaceBytes; }
-  void GetCoreMemSize(CoreMemType /*type*/, uint64_t& size) const {
+  void GetCoreMemSize(const CoreMemType& /*type*/, uint64_t& size) const {
     size = npu::hardware().ub_bytes;
   }
 };
