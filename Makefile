@@ -15,6 +15,8 @@
 # make test-newest     all that needs no PyG, on the newest torch and without PyG, likewise
 # make test-sparse     the layers on torch_sparse's SparseTensor, likewise; it compiles torch_sparse,
 #                      which takes a quarter of an hour on one core, so it is not run by CI
+# make check-cann      check the Ascend back end against the toolkit in the folder CANN, or else in
+#                      ASCEND_HOME_PATH; it skips where there is none
 # make fuzz     fuzz the C API and the file readers, each target for FUZZ_SECONDS; not run by CI
 # make cuda     compile the CUDA back end with nvcc; a warning or a register spill fails it
 # make cuda-wheel   a wheel with the CUDA back end, in dist/; needs nvcc but no GPU
@@ -53,6 +55,7 @@ CXX_FILES = $(wildcard $(shell git ls-files -co --exclude-standard '*.h' '*.c' '
 
 .PHONY: demo check test test-python test-cpp test-emulated test-threads test-install test-arm
 .PHONY: test-wheel test-packages test-interop test-fbgemm test-dgl test-mindspore test-oldest
+.PHONY: check-cann
 .PHONY: test-pyg-lib test-newest test-sparse fuzz cuda cuda-wheel lint lint-style lint-types format clean
 .NOTPARALLEL:
 
@@ -106,6 +109,9 @@ test-packages: $(VENV)/.has-build $(VENV)/.has-lint $(VENV)/.has-packages
 
 test-arm: $(VENV)/.has-build
 	scripts/test-arm
+
+check-cann: $(VENV)/.has-build
+	scripts/check-cann "$(CANN)"
 
 fuzz: $(INSTALLED) $(VENV)/.has-fuzz
 	tests/fuzz/run $(FUZZ_SECONDS)
