@@ -174,7 +174,10 @@ test-pyg-lib: build/env-pyg-lib/.ready $(INSTALLED)
 
 test-mindspore: build/env-mindspore/.ready $(INSTALLED)
 	$(LINK)
-	ROWFOLD_REQUIRE_MINDSPORE=1 $(PYTEST_THERE) tests/interop/test_mindspore*.py
+	$(CONFIGURE) -B $(BUILD) -DROWFOLD_EMULATED=ON
+	$(BIN)/cmake --build $(BUILD) --target rowfold_ascend_bridge
+	ROWFOLD_ASCEND_BRIDGE=$(abspath $(BUILD))/librowfold_ascend_bridge.so \
+		ROWFOLD_REQUIRE_MINDSPORE=1 $(PYTEST_THERE) tests/interop/test_mindspore*.py
 
 test-oldest: build/env-oldest/.ready $(INSTALLED)
 	$(LINK)

@@ -1,11 +1,18 @@
 #include "ascend/launch.h"
 
+#include "ascend/kernels/dots.h"
 #include "ascend/kernels/update.h"
 
 // The emulator, whose compiler has no such syntax, brings its own.
 #ifndef ROWFOLD_ASCEND_LAUNCH
 #define ROWFOLD_ASCEND_LAUNCH(kernel, cores, stream) kernel<<<cores, nullptr, stream>>>
 #endif
+
+__global__ __vector__ void rowfold_launched_weight_gradient(GM_ADDR edges, GM_ADDR x,
+                                                            GM_ADDR grad_out, GM_ADDR grad_weight,
+                                                            rowfold::ascend::DotTiling sizes) {
+  rowfold::ascend::weight_gradient({edges, x, grad_out, grad_weight}, sizes);
+}
 
 // SyncAll needs the mixed kind of kernel, and all of its cores to start together.
 
@@ -48,13 +55,23 @@ uint8_t* output(const std::string& name, void* array, bool is_needed = true) {
 void launch_spmm(const Chip& chip, const SpmmLaunch& args, void* stream) {
   const DevicePlan& plan = args.plan;
   check_cores(plan.cores, chip);
-  const FoldTiling tiling = spmm_tiling(chip, args.width, args.edge_weight != nullptr);
+  const FoldTiling tiling =
+      spmm_tiling(chip, args.width, args.edge_weight != nullptr, args.is_half);
   uint8_t* const out = output("out", args.out);
   uint8_t* const workspace = output("workspace", args.workspace);
   const auto cores = static_cast<uint32_t>(plan.cores);
   ROWFOLD_ASCEND_LAUNCH(rowfold_launched_spmm, cores, stream)
   (input(plan.stages), input(plan.segments), input(plan.edges), input(args.x),
    input(args.edge_weight), out, workspace, tiling);
+}
+
+void launch_weight_gradient(const Chip& chip, const WeightGradientLaunch& args, void* stream) {
+  if (args.num_edges == 0) return;
+  const DotTiling tiling = dot_tiling(chip, args.num_edges, args.width, args.is_half);
+  uint8_t* const grad_weight = output("grad_weight", args.grad_weight);
+  const auto cores = static_cast<uint32_t>(cores_of(tiling));
+  ROWFOLD_ASCEND_LAUNCH(rowfold_launched_weight_gradient, cores, stream)
+  (input(args.edges), input(args.x), input(args.grad_out), grad_weight, tiling);
 }
 
 void launch_update(const Chip& chip, const StepOptions& options, const UpdateLaunch& args,

@@ -1,7 +1,8 @@
 // Queues the kernels on an aclrtStream, for C++ callers. Every pointer is to device memory.
 //
-// Arrays are float32 and contiguous. Those that are written have to start on a 64-byte line, as
-// aclrtMalloc's do. A bad argument throws std::invalid_argument before anything is queued.
+// Arrays are contiguous, and float32 unless `is_half` says otherwise. Those that are written have
+// to start on a 64-byte line, as aclrtMalloc's do. A bad argument throws std::invalid_argument
+// before anything is queued.
 #pragma once
 
 #include "ascend/tiling.h"
@@ -23,9 +24,22 @@ struct SpmmLaunch {
   const void* edge_weight = nullptr;  ///< Optional: [E], in the caller's edge order.
   void* out = nullptr;
   void* workspace = nullptr;  ///< Of workspace_bytes(plan.cores, width).
+  bool is_half = false;       ///< Whether `x` and `out` are float16.
 };
 
 void launch_spmm(const Chip& chip, const SpmmLaunch& args, void* stream);
+
+struct WeightGradientLaunch {
+  const void* edges = nullptr;  ///< From plan_weight_gradient.
+  int64_t num_edges = 0;
+  int64_t width = 0;
+  const void* x = nullptr;
+  const void* grad_out = nullptr;
+  void* grad_weight = nullptr;  ///< [E], in the caller's edge order.
+  bool is_half = false;         ///< Whether `x` and `grad_out` are float16.
+};
+
+void launch_weight_gradient(const Chip& chip, const WeightGradientLaunch& args, void* stream);
 
 /// The weights and state are those of the plan's one table.
 struct UpdateLaunch {

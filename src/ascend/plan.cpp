@@ -75,8 +75,7 @@ class Dealer {
   void find_groups() {
     const auto& targets = rows_.targets;
     for (size_t i = 0; i <= targets.size(); ++i) {
-      if (i == 0 || i == targets.size() ||
-          targets[i] / kLineFloats != targets[i - 1] / kLineFloats) {
+      if (i == 0 || i == targets.size() || targets[i] / kGroupRows != targets[i - 1] / kGroupRows) {
         group_rows_.push_back(static_cast<int64_t>(i));
         group_edges_.push_back(rows_.offsets[i]);
       }
@@ -183,6 +182,26 @@ Plan plan_spmm(const Graph& graph, Reduce reduce, bool transposed, int64_t cores
     }
   }
   return Dealer(std::move(rows), cores).plan();
+}
+
+std::vector<int32_t> plan_weight_gradient(const Graph& graph, Reduce reduce) {
+  check_size(graph.device(), graph.num_edges());
+  if (reduce != Reduce::kSum && reduce != Reduce::kMean) {
+    throw std::invalid_argument("on an NPU, edges have weights only in a sum or mean");
+  }
+  const auto* inverse =
+      static_cast<const float*>(graph.degree_scale(Graph::Scale::kInverse, DType::kFloat32));
+  const PlanView& view = graph.by_target();
+  std::vector<int32_t> edges(graph.num_edges() * kEdgeColumns);
+  for (NodeId row = 0; row < view.num_rows; ++row) {
+    for (int64_t i = view.offsets[row]; i < view.offsets[row + 1]; ++i) {
+      int32_t* const edge = &edges[int64_t{view.edge_ids[i]} * kEdgeColumns];
+      edge[kSource] = view.neighbors[i];
+      edge[kEdgeTarget] = row;
+      edge[kScale] = std::bit_cast<int32_t>(reduce == Reduce::kMean ? inverse[row] : 1.0f);
+    }
+  }
+  return edges;
 }
 
 Plan plan_update(const Batch& batch, int64_t table, int64_t cores, int64_t frozen_row) {

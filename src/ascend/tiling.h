@@ -50,18 +50,37 @@ inline int64_t workspace_bytes(int64_t cores, int64_t width) {
   return cores * kPiecesPerCore * piece_stride(width) * int64_t{sizeof(float)};
 }
 
-inline FoldTiling divide_ub(const Chip& chip, int64_t tiles, int64_t width, bool is_weighted) {
+/// The elements of each of `tiles` float32 buffers.
+inline int32_t tile_size(const Chip& chip, int64_t tiles, int64_t width, bool is_half) {
   require(width >= 1 && width <= 1 << 24, "a row must have from 1 to 2^24 elements", width);
-  const int64_t blocks = chip.ub_bytes / int64_t{sizeof(float)} / kBlockFloats / tiles;
+  const int64_t block = is_half ? kBlockHalves : kBlockFloats;
+  const int64_t blocks = chip.ub_bytes / int64_t{sizeof(float)} / block / tiles;
   require(blocks >= 1, "the unified buffer must hold " + std::to_string(tiles) + " blocks",
           chip.ub_bytes);
-  return {width,       width, piece_stride(width), static_cast<int32_t>(blocks * kBlockFloats),
-          is_weighted, 0};
+  return static_cast<int32_t>(blocks * block);
 }
 
-inline FoldTiling spmm_tiling(const Chip& chip, int64_t width, bool is_weighted) {
-  // Two each for gathered rows, pieces and results.
-  return divide_ub(chip, 6, width, is_weighted);
+inline FoldTiling divide_ub(const Chip& chip, int64_t tiles, int64_t width, bool is_weighted,
+                            bool is_half = false) {
+  return {width, width,  piece_stride(width), tile_size(chip, tiles, width, is_half), is_weighted,
+          0,     is_half};
+}
+
+inline FoldTiling spmm_tiling(const Chip& chip, int64_t width, bool is_weighted,
+                              bool is_half = false) {
+  // Two each for gathered rows, pieces and results, and one to widen float16 in.
+  return divide_ub(chip, is_half ? 7 : 6, width, is_weighted, is_half);
+}
+
+inline DotTiling dot_tiling(const Chip& chip, int64_t num_edges, int64_t width, bool is_half) {
+  require(num_edges >= 1, "the weights' gradient needs at least 1 edge", num_edges);
+  require(chip.vector_cores >= 1, "a chip must have a vector core", chip.vector_cores);
+  const int64_t lines = (num_edges - 1) / (chip.vector_cores * kLineFloats) + 1;
+  return {width, num_edges, lines * kLineFloats, tile_size(chip, 8, width, is_half), is_half};
+}
+
+inline int64_t cores_of(const DotTiling& tiling) {
+  return (tiling.num_edges - 1) / tiling.edges_per_core + 1;
 }
 
 inline float checked(const char* name, double value) {

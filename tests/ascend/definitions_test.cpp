@@ -10,6 +10,7 @@ ge::graphStatus tile_spmm(size_t tiling_capacity, size_t workspace_capacity) {
   const gert::StorageShape matrix{{{1, 4}}};
   gert::TilingContext context;
   context.inputs = {matrix, matrix, matrix, matrix, std::nullopt};
+  context.descriptions.assign(4, {ge::DT_FLOAT});
   context.output = matrix;
   context.attrs.values = {int64_t{1}};
   context.tiling_capacity = tiling_capacity;

@@ -27,11 +27,11 @@ class Dice : public Random {
   }
 
   /// The edges of each row. They are near what a buffer of `tile` floats holds, or what a core is
-  /// dealt at the least. Rows are owned in groups of 16, and some groups are empty.
+  /// dealt at the least. Rows are owned in groups of 32, and some groups are empty.
   std::vector<int64_t> degrees(int64_t tile, int64_t width) {
     const int64_t tile_rows =
         tile / ascend::kBlockFloats / (1 + (width - 1) / ascend::kBlockFloats);
-    std::vector<int64_t> all(around({1, 16, 32, 80}));
+    std::vector<int64_t> all(around({1, 32, 64, 80}));
     const int64_t one_in = pick({1, 2, 20});
     for (int64_t& degree : all) degree = below(one_in) == 0 ? around({1, 4, tile_rows}, 0) : 0;
     for (int64_t hubs = below(3); hubs > 0; --hubs) {

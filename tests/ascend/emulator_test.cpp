@@ -1,6 +1,8 @@
 // Each of the emulator's rules, broken on purpose.
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "kernel_operator.h"
 #include "support/errors.h"
 
@@ -146,6 +148,33 @@ TEST(Emulator, SqrtTakesPositiveNumbers) {
     PipeBarrier<PIPE_V>();
     Sqrt(k.scratch, k.scratch, 8);
   });
+}
+
+TEST(Emulator, CastRoundsToTheNearestFloat16) {
+  run([](Kernel& k) {
+    auto halves = k.in.AllocTensor<half>();
+    for (const auto& [given, rounded] : std::map<float, float>{{2049, 2048},
+                                                               {-2051, -2052},
+                                                               {65519, 65504},
+                                                               {65520, INFINITY},
+                                                               {0x1.8p-24f, 0x1p-23f}}) {
+      Duplicate(k.scratch, given, 1);
+      PipeBarrier<PIPE_V>();
+      Cast(halves, k.scratch, RoundMode::CAST_RINT, 1);
+      PipeBarrier<PIPE_V>();
+      Cast(k.scratch, halves, RoundMode::CAST_NONE, 1);
+      PipeBarrier<PIPE_ALL>();
+      EXPECT_EQ(k.scratch.GetValue(0), rounded);
+    }
+    k.in.FreeTensor(halves);
+  });
+}
+
+TEST(Emulator, TheLimitsOfACast) {
+  breaks("only CAST_NONE",
+         [](Kernel& k) { Cast(k.scratch, k.in.AllocTensor<half>(), RoundMode::CAST_RINT, 8); });
+  breaks("in one buffer",
+         [](Kernel& k) { Cast(k.scratch, k.buffer.Get<half>(), RoundMode::CAST_NONE, 8); });
 }
 
 TEST(Emulator, Sizes) {

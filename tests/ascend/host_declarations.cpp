@@ -29,6 +29,8 @@ static_assert(is<const float*(size_t) const, Attrs>(&Attrs::GetAttrPointer<float
 static_assert(is<const StorageShape*(size_t) const>(&Context::GetInputShape));
 static_assert(is<const StorageShape*(size_t) const>(&Context::GetOptionalInputShape));
 static_assert(is<const StorageShape*(size_t) const>(&Context::GetOutputShape));
+static_assert(is<const gert::CompileTimeTensorDesc*(size_t) const>(&Context::GetInputDesc));
+static_assert(is<ge::DataType() const>(&gert::CompileTimeTensorDesc::GetDataType));
 static_assert(is<const Attrs*() const>(&Context::GetAttrs));
 static_assert(is<fe::PlatFormInfos*() const>(&Context::GetPlatformInfo));
 static_assert(is<int*(), Context>(&Context::GetTilingData<int>));

@@ -66,4 +66,8 @@ static_assert(is<WithScalar>(Axpy<float, float>));
 static_assert(is<Binary>(Add<float>) && is<Binary>(Mul<float>) && is<Binary>(Div<float>));
 static_assert(is<void(const Local&, const Local&, const Local&, int32_t)>(ReduceSum<float>));
 
+using Halves = LocalTensor<half>;
+static_assert(is<void(const Local&, const Halves&, const RoundMode&, uint32_t)>(Cast<float, half>));
+static_assert(is<void(const Halves&, const Local&, const RoundMode&, uint32_t)>(Cast<half, float>));
+
 }  // namespace

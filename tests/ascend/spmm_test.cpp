@@ -14,6 +14,7 @@ struct Product {
   bool weighted = false;
   bool transposed = false;
   Route route = Route::kLaunch;
+  DType dtype = DType::kFloat32;
 };
 
 /// For each core, as the emulator counted.
@@ -25,15 +26,15 @@ struct Traffic {
 Traffic check(const EdgeList& edges, const Product& p) {
   SCOPED_TRACE(testing::Message() << edges.name << ", width " << p.width << ", reduce "
                                   << int(p.reduce) << ", weighted " << p.weighted << ", transposed "
-                                  << p.transposed);
+                                  << p.transposed << ", dtype " << int(p.dtype));
   Random random(1);
   // Exact in float32, however long the row, unless a mean or GCN's rule scales them.
   const auto any = [&] { return random.coarse(); };
   const Graph graph = edges.plan();
   const Graph directed = p.transposed ? graph.reversed() : graph;
-  const Array x = Array(DType::kFloat32, {directed.num_src(), p.width}).fill(any);
+  const Array x = Array(p.dtype, {directed.num_src(), p.width}).fill(any);
   const Array weight = p.weighted ? Array(DType::kFloat32, {edges.size()}).fill(any) : Array();
-  const Array expected(DType::kFloat32, {directed.num_dst(), p.width});
+  const Array expected(p.dtype, {directed.num_dst(), p.width});
   cpu_target("reference").activate();
   aggregate(graph, {p.reduce, x.view(), weight.view(), expected.view(), {}, p.transposed});
   if (expected.size() == 0) return {};
@@ -43,15 +44,15 @@ Traffic check(const EdgeList& edges, const Product& p) {
   const npu::Memory x_memory = upload(x), weights = upload(weight), out = upload(actual);
   if (p.route == Route::kLaunch) {
     const npu::Memory workspace(ascend::workspace_bytes(plan.cores, p.width));
-    ascend::launch_spmm(
-        chip(),
-        {plan.view(), p.width, x_memory.data(), weights.data(), out.data(), workspace.data()},
-        nullptr);
+    ascend::launch_spmm(chip(),
+                        {plan.view(), p.width, x_memory.data(), weights.data(), out.data(),
+                         workspace.data(), p.dtype == DType::kFloat16},
+                        nullptr);
   } else {
     EXPECT_TRUE(run_operator("RowfoldSpmm", plan,
-                             {{"x", {x_memory.data(), x.shape()}},
+                             {{"x", operand(x_memory, x)},
                               {"edge_weight", {weights.data(), {edges.size()}}},
-                              {"out", {out.data(), actual.shape()}}},
+                              {"out", operand(out, actual)}},
                              {{"rows", directed.num_dst()}}));
   }
   download(out, actual);
@@ -94,15 +95,40 @@ TEST_F(Spmm, AnyWidth) {
   }
 }
 
+TEST_F(Spmm, Float16AtAnyWidth) {
+  // Round a block of each dtype, and a tile of 208.
+  for (const int64_t width : {1, 7, 8, 9, 15, 16, 17, 207, 208, 209, 602}) {
+    check(power_law_graph(70, 150),
+          {.width = width, .reduce = Reduce::kMean, .weighted = true, .dtype = DType::kFloat16});
+  }
+}
+
+TEST_F(Spmm, Float16IsSummedAndWeightedInFloat32) {
+  // In float16, a sum of ones stops at 2,048, and this weight is 1.
+  const EdgeList edges = star_graph(4000);
+  const UploadedPlan plan(ascend::plan_spmm(edges.plan(), Reduce::kSum, false, 5));
+  const npu::Memory x = upload(Array(DType::kFloat16, {edges.num_src, 1}).fill([] { return 1; }));
+  const npu::Memory weights(std::vector<float>(4000, 1 + 0x1p-11f));
+  const Array actual(DType::kFloat16, {edges.num_dst, 1});
+  const npu::Memory out = upload(actual), workspace(ascend::workspace_bytes(plan.cores, 1));
+  ascend::launch_spmm(
+      chip(), {plan.view(), 1, x.data(), weights.data(), out.data(), workspace.data(), true},
+      nullptr);
+  download(out, actual);
+  EXPECT_EQ(actual.get(edges.edges[0].target), 4002);
+}
+
 TEST_F(Spmm, RandomChipsGraphsAndWidths) {
   for_each_seed(200, [](Dice& dice) {
-    const int64_t tile = ascend::spmm_tiling(chip(), 1, false).tile_size;
+    const DType dtype = dice.pick({DType::kFloat32, DType::kFloat16});
+    const int64_t tile = ascend::spmm_tiling(chip(), 1, false, dtype == DType::kFloat16).tile_size;
     const Reduce reduce = dice.pick({Reduce::kSum, Reduce::kMean, Reduce::kGcn});
     const Product p{.width = dice.around({1, 8, 16, tile / 2, tile, 2 * tile}),
                     .reduce = reduce,
                     .weighted = reduce != Reduce::kGcn && dice.flip(),
                     .transposed = dice.flip(),
-                    .route = dice.pick({Route::kLaunch, Route::kOperator})};
+                    .route = dice.pick({Route::kLaunch, Route::kOperator}),
+                    .dtype = dtype};
     const std::vector<int64_t> degrees = dice.degrees(tile, p.width);
     const int64_t sources = reduce == Reduce::kGcn ? std::ssize(degrees) : 1 + dice.below(50);
     const EdgeList edges = graph_with_degrees(sources, degrees);
@@ -157,6 +183,35 @@ TEST_F(Spmm, EmptyRowsAreDealtEvenlyToo) {
   std::vector<int64_t> degrees(4000);
   degrees[0] = 1000;
   EXPECT_LE(imbalance(check(graph_with_degrees(9, degrees), {1}).written), 1.05);
+}
+
+// The model in docs/ascend.md: counts for rows of Reddit's width and mean degree, scaled to its
+// edges, over the peak rates of a 910B1.
+TEST_F(Spmm, TheRooflineForRedditsShape) {
+  constexpr double kRedditEdges = 114'615'892, kBytesPerMs = 1.6e9, kRepeatsPerMs = 48 * 1.8e6;
+  struct Model {
+    DType dtype;
+    double bytes, repeats, memory_ms, vector_ms;
+  };
+  npu::hardware() = {.cores = 1};
+  const EdgeList edges = graph_with_degrees(50, std::vector<int64_t>(4, 492));
+  const auto per_edge = [&](int64_t count) { return double(count) / double(edges.size()); };
+  for (const Model& model :
+       {Model{DType::kFloat32, 2425, 10.0, 174, 13}, Model{DType::kFloat16, 1218, 19.6, 87, 26}}) {
+    const Traffic traffic = check(edges, {.width = 602, .dtype = model.dtype});
+    const npu::Counts& counts = npu::counts();
+    // The scalar cache fetches an edge's whole row of the plan.
+    const double bytes =
+        per_edge(traffic.gathered[0] + traffic.written[0]) + 4 * ascend::kEdgeColumns;
+    const double repeats = per_edge(counts.vector_repeats);
+    EXPECT_NEAR(bytes, model.bytes, 0.5);
+    EXPECT_NEAR(repeats, model.repeats, 0.05);
+    EXPECT_NEAR(kRedditEdges * bytes / kBytesPerMs, model.memory_ms, 0.5);
+    EXPECT_NEAR(kRedditEdges * repeats / kRepeatsPerMs, model.vector_ms, 0.5);
+    EXPECT_EQ(counts.loads, edges.size());
+    EXPECT_NEAR(per_edge(counts.scalar_reads), 2, 0.05);
+    EXPECT_NEAR(per_edge(counts.vector_calls), model.dtype == DType::kFloat16 ? 1.1 : 1, 0.05);
+  }
 }
 
 TEST_F(Spmm, BadArgumentsAreRefused) {

@@ -9,6 +9,7 @@
 #include "ascend/launch.h"
 #include "ascend/plan.h"
 #include "npu.h"
+#include "operator.h"
 #include "support/array.h"
 
 namespace rowfold::test {
@@ -40,13 +41,9 @@ struct UploadedPlan {
   npu::Memory edges;
 };
 
-struct Operand {
-  uint8_t* data;
-  Shape shape;
-};
+Operand operand(const npu::Memory& memory, const Array& array);
 
-/// Orders the arguments by the operator's definition, tiles it, and runs its entry point. Returns
-/// false if the tiling function refuses.
+/// For an operator whose inputs begin with a plan.
 bool run_operator(const std::string& name, const UploadedPlan& plan,
                   std::map<std::string, Operand> tensors,
                   const std::map<std::string, double>& attributes);

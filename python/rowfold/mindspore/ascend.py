@@ -1,6 +1,7 @@
 """The Ascend C operators, for MindSpore on an NPU. Never run on one: see docs/ascend.md.
 
-Tensors are float32. `cores` is at most the chip's number of vector cores.
+Tensors are float32, but the rows that are aggregated may be float16. `cores` is at most the chip's
+number of vector cores.
 """
 
 import functools
@@ -23,7 +24,9 @@ from rowfold.mindspore._native import Tensor
 
 # As in src/ascend/operators/definitions.cpp. The 910B has 40 or 48 vector cores.
 _CORES = 40
-_PLAN = ("stages", "segments", "edges")
+_PLAN = ["stages", "segments", "edges"]
+_HALVES = ("x", "out", "grad_out")
+_ROW_DTYPES = (ms.float32, ms.float16)
 _OPTIMIZERS = ("sgd", "adagrad", "rowwise_adagrad", "adam")
 _STEP_OPTIONS = {
     "optimizer": int,
@@ -39,30 +42,49 @@ _STEP_OPTIONS = {
 
 
 def _operator(
-    name: str, tensors: tuple[list[str], list[str], str], attributes: dict[str, Any], shape: Any
+    name: str,
+    tensors: tuple[list[str], list[str], str],
+    attributes: dict[str, Any],
+    shape: Any,
+    takes_half: bool = True,
 ) -> Any:
-    """`tensors` names the required inputs after the plan, the optional ones, and the output."""
+    """`tensors` names the required inputs, the optional ones, and the output."""
     required, optional, output = tensors
-    info = ms.ops.CustomRegOp(name)
-    for index, tensor in enumerate([*_PLAN, *required, *optional]):
+    info, kinds = ms.ops.CustomRegOp(name), ms.ops.DataType
+    for index, tensor in enumerate([*required, *optional]):
         info.input(index, tensor, "optional" if tensor in optional else "required")
     info.output(0, output, "required")
     for attribute, kind in attributes.items():
         info.attr(attribute, "required", kind.__name__)
-    floats = [ms.ops.DataType.F32_Default] * (len(required) + len(optional) + 1)
-    info.dtype_format(*[ms.ops.DataType.I32_Default] * len(_PLAN), *floats).target("Ascend")
-    return ms.ops.Custom(name, shape, lambda *_: ms.float32, "aot", None, info.get_op_info())
+    for rows in [kinds.F32_Default, kinds.F16_Default] if takes_half else [kinds.F32_Default]:
+        special = dict.fromkeys(_PLAN, kinds.I32_Default) | dict.fromkeys(_HALVES, rows)
+        info.dtype_format(
+            *(special.get(tensor, kinds.F32_Default) for tensor in [*required, *optional, output])
+        )
+
+    def dtype(*given: Any) -> Any:
+        return given[required.index("x")] if output in _HALVES else ms.float32
+
+    return ms.ops.Custom(name, shape, dtype, "aot", None, info.target("Ascend").get_op_info())
 
 
 def _spmm(rows: int) -> Any:
-    tensors = (["x"], ["edge_weight"], "out")
+    tensors = ([*_PLAN, "x"], ["edge_weight"], "out")
     return _operator("RowfoldSpmm", tensors, {"rows": int}, lambda *shapes: [rows, shapes[3][1]])
+
+
+def _weight_gradient() -> Any:
+    inputs = ["edges", "x", "grad_out"]
+    return _operator(
+        "RowfoldWeightGradient", (inputs, [], "grad_weight"), {}, lambda *shapes: [shapes[0][0]]
+    )
 
 
 @functools.cache
 def _update() -> Any:
-    tensors = (["grad_out", "weights"], ["first_state", "second_state", "sample_weights"], "done")
-    return _operator("RowfoldEmbeddingUpdate", tensors, _STEP_OPTIONS, lambda *_: [1])
+    optional = ["first_state", "second_state", "sample_weights"]
+    tensors = ([*_PLAN, "grad_out", "weights"], optional, "done")
+    return _operator("RowfoldEmbeddingUpdate", tensors, _STEP_OPTIONS, lambda *_: [1], False)
 
 
 def _upload(plan: Any) -> tuple[Tensor, ...]:
@@ -70,9 +92,11 @@ def _upload(plan: Any) -> tuple[Tensor, ...]:
     return tuple(ms.Tensor(matrix.copy()) for matrix in matrices)
 
 
-def _check(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
+def _check(name: str, tensor: Tensor, shape: tuple[int, ...], takes_half: bool = False) -> None:
     # The kernels trust their plan, and cannot see where a tensor ends.
-    if tensor.dtype != ms.float32:
+    if takes_half and tensor.dtype not in _ROW_DTYPES:
+        raise TypeError(f"{name} must be float32 or float16, got {tensor.dtype}")
+    if not takes_half and tensor.dtype != ms.float32:
         raise TypeError(f"{name} must be float32, got {tensor.dtype}")
     if tensor.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got shape {tensor.shape}")
@@ -82,7 +106,7 @@ class Aggregate(ms.nn.Cell):
     """`rowfold.aggregate` on one graph, with "sum", "mean" or "gcn", and `x` of `[num_src, F]`.
 
     `edge_weight`, a NumPy array of `[E]`, is fixed. The gradient of `x` is the same operator on
-    the transpose.
+    the transpose. `x` may be float16, and is then summed in float32.
     """
 
     def __init__(
@@ -105,11 +129,39 @@ class Aggregate(ms.nn.Cell):
         self.forward_op, self.backward_op = _spmm(g.num_dst), _spmm(g.num_src)
 
     def construct(self, x: Tensor) -> Tensor:
-        _check("x", x, (self.num_src, x.shape[-1]))
+        _check("x", x, (self.num_src, x.shape[-1]), True)
         return self.forward_op(*self.plan, x, self.weight, self.num_dst)
 
     def bprop(self, x: Tensor, out: Tensor, grad: Tensor) -> Any:
         return (self.backward_op(*self.transpose, grad, self.weight, self.num_src),)
+
+
+class WeightedAggregate(Aggregate):
+    """`Aggregate` with "sum" or "mean", called with `x` and a float32 `edge_weight` of `[E]`.
+
+    Both get gradients.
+    """
+
+    def __init__(self, g: Graph, reduce: str = "sum", cores: int = _CORES) -> None:
+        if reduce not in ("sum", "mean"):
+            raise ValueError(f"reduce must be one of sum, mean, got {reduce!r}")
+        super().__init__(g, reduce, None, cores)
+        self.num_edges = g.num_edges
+        (self.edges,) = _upload([native.plan_weight_gradient(g._plan(), REDUCTIONS[reduce])])
+        self.weight_op = _weight_gradient()
+
+    def construct(self, x: Tensor, edge_weight: Tensor) -> Tensor:  # type: ignore[override]
+        _check("x", x, (self.num_src, x.shape[-1]), True)
+        _check("edge_weight", edge_weight, (self.num_edges,))
+        return self.forward_op(*self.plan, x, edge_weight, self.num_dst)
+
+    def bprop(  # type: ignore[override]
+        self, x: Tensor, edge_weight: Tensor, out: Tensor, grad: Tensor
+    ) -> Any:
+        grad_x = self.backward_op(*self.transpose, grad, edge_weight, self.num_src)
+        if self.num_edges == 0:
+            return grad_x, edge_weight
+        return grad_x, self.weight_op(self.edges, x, grad)
 
 
 def update_table(

@@ -1,4 +1,5 @@
-// The skeleton of both kernels: gather rows, sum them by segment, and finish each tile of sums.
+// The skeleton of SpMM and the update: gather rows, sum them by segment, and finish each tile of
+// sums.
 //
 // A core sums the edges that the plan dealt it. Rows that it shares go to the workspace as pieces,
 // which their one owner merges once all cores have met. An edge moves one row and 12 bytes of plan.
@@ -19,7 +20,9 @@ struct FoldAddresses {
 
 /// What a stage's edges point into.
 struct Source {
-  Matrix matrix;
+  GM_ADDR rows;
+  int64_t stride;
+  bool is_half;
   bool is_weighted;
   float limit;
 };
@@ -29,9 +32,10 @@ struct Source {
 class RowSums {
  public:
   __aicore__ inline RowSums(AscendC::TPipe& pipe, const PlanReader& plan, GM_ADDR edge_weight,
-                            int32_t tile_size)
-      : plan_(plan), weights_(global<float>(edge_weight)), tile_size_(tile_size) {
-    pipe.InitBuffer(queue_, kDoubleBuffer, tile_size * kFloatBytes);
+                            const FoldTiling& tiling)
+      : plan_(plan), weights_(global<float>(edge_weight)), tile_size_(tiling.tile_size) {
+    pipe.InitBuffer(queue_, kDoubleBuffer, tile_size_ * kFloatBytes);
+    if (tiling.is_half) pipe.InitBuffer(widened_, tile_size_ * kFloatBytes);
   }
 
   __aicore__ inline void start(const Source& source, const Columns& columns, int64_t first_edge,
@@ -61,16 +65,20 @@ class RowSums {
     const uint32_t start = static_cast<int32_t>(next_ - held_begin_) * columns_.pitch();
     AscendC::Axpy(sum, held_[start], factor, columns_.width);
     vector_barrier();
-    if (++next_ == held_end_) queue_.FreeTensor(held_);
+    if (++next_ == held_end_ && !source_.is_half) queue_.FreeTensor(held_);
   }
 
-  __aicore__ inline void fetch() {
+  __aicore__ inline void fetch() { source_.is_half ? fetch_as<half>() : fetch_as<float>(); }
+
+  template <class T>
+  __aicore__ inline void fetch_as() {
     const int32_t rows = at_most(end_ - fetched_, columns_.rows_in(tile_size_));
     if (rows == 0) return;
-    const Floats buffer = queue_.AllocTensor<float>();
+    const MatrixOf<T> matrix{global<T>(source_.rows), source_.stride};
+    const AscendC::LocalTensor<T> buffer = queue_.AllocTensor<T>();
     for (int32_t row = 0; row < rows; ++row) {
       const uint32_t start = row * columns_.pitch();
-      load_rows(buffer[start], source_.matrix, plan_.source(fetched_ + row), 1, columns_);
+      load_rows(buffer[start], matrix, plan_.source(fetched_ + row), 1, columns_);
     }
     queue_.EnQue(buffer);
     fetched_ += rows;
@@ -81,9 +89,16 @@ class RowSums {
     held_begin_ = held_end_;
     held_end_ = fetched_;
     fetch();
-    held_ = queue_.DeQue<float>();
-    if (source_.limit == 0) return;
     const int32_t size = static_cast<int32_t>(held_end_ - held_begin_) * columns_.pitch();
+    if (source_.is_half) {
+      // Axpy could read them as they are, but would round each factor to float16.
+      Halves rows = queue_.DeQue<half>();
+      held_ = as_floats(rows, widened_.Get<float>(), size);
+      queue_.FreeTensor(rows);
+    } else {
+      held_ = queue_.DeQue<float>();
+    }
+    if (source_.limit == 0) return;
     AscendC::Mins(held_, held_, source_.limit, size);
     vector_barrier();
     AscendC::Maxs(held_, held_, -source_.limit, size);
@@ -94,6 +109,7 @@ class RowSums {
   AscendC::GlobalTensor<float> weights_;
   int32_t tile_size_;
   InQueue queue_;
+  Scratch widened_;
   Source source_{};
   Columns columns_{};
   Floats held_;
@@ -129,27 +145,56 @@ class Store {
   OutQueue queue_;
 };
 
-/// It takes four tiles of the UB.
+/// Finishes sums by rounding them once, and writing them to a matrix of float16.
+class StoreHalves {
+ public:
+  __aicore__ inline StoreHalves(AscendC::TPipe& pipe, const PlanReader& plan,
+                                const MatrixOf<half>& to, int32_t tile_size)
+      : plan_(plan), to_(to) {
+    pipe.InitBuffer(sums_, tile_size * kFloatBytes);
+    pipe.InitBuffer(queue_, kDoubleBuffer, tile_size * kFloatBytes / 2);
+  }
+
+  __aicore__ inline void finish(RowSums& sums, const Tile& tile) {
+    sums.sum(sums_.Get<float>(), tile);
+    Halves rows = queue_.AllocTensor<half>();
+    AscendC::Cast(rows, sums_.Get<float>(), AscendC::RoundMode::CAST_RINT, tile.size());
+    vector_barrier();
+    queue_.EnQue(rows);
+    rows = queue_.DeQue<half>();
+    store_tile(to_, rows, plan_, tile);
+    queue_.FreeTensor(rows);
+  }
+
+ private:
+  const PlanReader& plan_;
+  MatrixOf<half> to_;
+  Scratch sums_;
+  OutQueue queue_;
+};
+
+/// It takes four tiles of the UB, and a fifth for float16.
 class Fold {
  public:
   __aicore__ inline Fold(AscendC::TPipe& pipe, const FoldAddresses& at, const FoldTiling& tiling)
       : tiling_(tiling),
         plan_(at.stages, at.segments, at.edges),
-        source_{global<float>(at.source), tiling.source_stride},
-        workspace_{global<float>(at.workspace), tiling.piece_stride},
-        sums_(pipe, plan_, at.edge_weight, tiling.tile_size),
-        pieces_(pipe, plan_, workspace_, tiling.tile_size) {}
+        given_{at.source, tiling.source_stride, tiling.is_half != 0, tiling.is_weighted != 0,
+               tiling.limit},
+        workspace_{at.workspace, tiling.piece_stride, false, false, 0.0f},
+        sums_(pipe, plan_, at.edge_weight, tiling),
+        pieces_(pipe, plan_, {global<float>(at.workspace), tiling.piece_stride}, tiling.tile_size) {
+  }
 
   __aicore__ inline const PlanReader& plan() const { return plan_; }
 
   template <class Finisher>
   __aicore__ inline void run(Finisher& finisher) {
-    const Source given{source_, tiling_.is_weighted != 0, tiling_.limit};
-    run_stage(kPieces, given, pieces_);
-    run_stage(kWholeRows, given, finisher);
+    run_stage(kPieces, given_, pieces_);
+    run_stage(kWholeRows, given_, finisher);
     AscendC::PipeBarrier<PIPE_ALL>();
     AscendC::SyncAll();
-    run_stage(kMerges, Source{workspace_, false, 0.0f}, finisher);
+    run_stage(kMerges, workspace_, finisher);
   }
 
  private:
@@ -158,7 +203,8 @@ class Fold {
     const int64_t begin = plan_.first_segment(stage);
     const int64_t end = plan_.first_segment(stage + 1);
     for (int64_t column = 0; column < tiling_.width; column += tiling_.tile_size) {
-      const Columns columns{column, at_most(tiling_.width - column, tiling_.tile_size)};
+      const Columns columns{column, at_most(tiling_.width - column, tiling_.tile_size),
+                            tiling_.is_half ? kBlockHalves : kBlockFloats};
       const int32_t rows = columns.rows_in(tiling_.tile_size);
       sums_.start(source, columns, plan_.first_edge(begin), plan_.first_edge(end));
       for (int64_t segment = begin; segment < end; segment += rows) {
@@ -169,8 +215,8 @@ class Fold {
 
   FoldTiling tiling_;
   PlanReader plan_;
-  Matrix source_;
-  Matrix workspace_;
+  Source given_;
+  Source workspace_;
   RowSums sums_;
   Store pieces_;
 };
@@ -178,8 +224,13 @@ class Fold {
 __aicore__ inline void spmm(const FoldAddresses& at, GM_ADDR out, const FoldTiling& tiling) {
   AscendC::TPipe pipe;
   Fold fold(pipe, at, tiling);
-  Store store(pipe, fold.plan(), Matrix{global<float>(out), tiling.width}, tiling.tile_size);
-  fold.run(store);
+  if (tiling.is_half) {
+    StoreHalves store(pipe, fold.plan(), {global<half>(out), tiling.width}, tiling.tile_size);
+    fold.run(store);
+  } else {
+    Store store(pipe, fold.plan(), {global<float>(out), tiling.width}, tiling.tile_size);
+    fold.run(store);
+  }
 }
 
 }  // namespace rowfold::ascend

@@ -8,12 +8,15 @@ namespace rowfold::ascend {
 
 /// Operands in the unified buffer (UB) start on a 32-byte block.
 constexpr int32_t kBlockFloats = 8;
-/// A 64-byte cache line. This many rows, of any width, fill whole lines.
+constexpr int32_t kBlockHalves = 16;
+/// A 64-byte cache line.
 constexpr int32_t kLineFloats = 16;
+/// This many rows, of any width, fill whole lines even in float16.
+constexpr int32_t kGroupRows = 32;
 /// The most rows in one DataCopyPad.
 constexpr int32_t kMaxTileRows = 4095;
 /// A core shares at most its first and its last group of rows with others.
-constexpr int32_t kPiecesPerCore = 2 * kLineFloats;
+constexpr int32_t kPiecesPerCore = 2 * kGroupRows;
 
 // A plan is three int32 matrices. A *segment* is a run of edges whose sum makes one row.
 
@@ -33,20 +36,31 @@ constexpr int32_t kSource = 0;
 constexpr int32_t kPosition = 1;  ///< Of its weight, in the caller's order.
 constexpr int32_t kScale = 2;     ///< The bits of a float.
 constexpr int32_t kEdgeColumns = 3;
+/// The plan for the weights' gradient is `edges` alone, in the caller's order, with this column.
+constexpr int32_t kEdgeTarget = kPosition;
 
 constexpr int32_t kSgd = 0;
 constexpr int32_t kAdagrad = 1;
 constexpr int32_t kRowwiseAdagrad = 2;
 constexpr int32_t kAdam = 3;
 
-/// Sizes are in floats.
+/// Sizes are in elements.
 struct FoldTiling {
   int64_t width;
   int64_t source_stride;  ///< What an edge's source is multiplied by.
   int64_t piece_stride;   ///< Between rows of the workspace.
   int32_t tile_size;      ///< Of each buffer in the UB.
   int32_t is_weighted;
-  float limit;  ///< If not 0, gathered values are clamped to this size.
+  float limit;      ///< If not 0, gathered values are clamped to this size.
+  int32_t is_half;  ///< Whether sources and results are float16. Sums and pieces are float32.
+};
+
+struct DotTiling {
+  int64_t width;
+  int64_t num_edges;
+  int64_t edges_per_core;
+  int32_t tile_size;
+  int32_t is_half;
 };
 
 struct MovingAverage {

@@ -26,5 +26,7 @@ npu_op_library(cust_optiling TILING "${definitions}")
 npu_op_kernel_sources(rowfold_kernels OP_TYPE RowfoldSpmm KERNEL_FILE rowfold_spmm.cpp)
 npu_op_kernel_sources(rowfold_kernels OP_TYPE RowfoldEmbeddingUpdate
                       KERNEL_FILE rowfold_embedding_update.cpp)
+npu_op_kernel_sources(rowfold_kernels OP_TYPE RowfoldWeightGradient
+                      KERNEL_FILE rowfold_weight_gradient.cpp)
 npu_op_kernel_library(rowfold_kernels SRC_BASE "${ascend}/kernels" TILING_LIBRARY cust_optiling)
 npu_op_package_add(rowfold LIBRARY cust_opapi cust_optiling rowfold_kernels)

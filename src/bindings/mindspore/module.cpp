@@ -9,12 +9,13 @@
 namespace rowfold::mindspore {
 namespace {
 
-// The bytes and the number of columns of each matrix.
+// Its bytes and its number of columns.
+nanobind::tuple matrix(const std::vector<int32_t>& words, int columns) {
+  return nanobind::make_tuple(nanobind::bytes(words.data(), words.size() * sizeof(int32_t)),
+                              columns);
+}
+
 nanobind::tuple matrices_of(const ascend::Plan& plan) {
-  const auto matrix = [](const std::vector<int32_t>& words, int columns) {
-    return nanobind::make_tuple(nanobind::bytes(words.data(), words.size() * sizeof(int32_t)),
-                                columns);
-  };
   return nanobind::make_tuple(matrix(plan.stages, ascend::kStageColumns),
                               matrix(plan.segments, ascend::kSegmentColumns),
                               matrix(plan.edges, ascend::kEdgeColumns));
@@ -32,6 +33,13 @@ NB_MODULE(_mindspore, module) {  // NOLINT
       const nanobind::gil_scoped_release unlocked;
       return ascend::plan_spmm(graph, reduce, transposed, cores);
     }());
+  });
+  module.def("plan_weight_gradient", [](const Graph& graph, Reduce reduce) {
+    const std::vector<int32_t> edges = [&] {
+      const nanobind::gil_scoped_release unlocked;
+      return ascend::plan_weight_gradient(graph, reduce);
+    }();
+    return mindspore::matrix(edges, ascend::kEdgeColumns);
   });
   module.def("plan_update", [](const Batch& batch, int64_t cores) {
     return mindspore::matrices_of(ascend::plan_update(batch, 0, cores));

@@ -22,6 +22,7 @@ void load(Place to, Address from, const CopyShape& shape, int64_t element_bytes,
   const int64_t left = padding.left * element_bytes, right = padding.right * element_bytes;
   require(left <= kBlockBytes && right <= kBlockBytes, "padding exceeds 32 bytes");
   if (!start_copy(kLoad, to, shape, element_bytes)) return;
+  ++counts().loads;
   const int64_t bytes = whole_blocks(left + shape.blockLen + right);
   // With no padding asked for, the rest of a block is not the padding's value.
   const bool fills = padding.value != nullptr && left + right > 0;

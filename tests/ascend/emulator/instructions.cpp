@@ -19,6 +19,7 @@ void start_vector_call(int32_t count) {
   require(count >= 0, "a count is negative");
   core().pipes.issue(npu::kVector);
   ++npu::counts().vector_calls;
+  npu::counts().vector_repeats += (count + kRepeatFloats - 1) / kRepeatFloats;
 }
 
 const float* input(const Floats& tensor, int64_t count) {
@@ -50,6 +51,34 @@ void map(const Floats& dst, const Floats& src, int32_t count, F f) {
   combine(dst, src, src, count, [&](float x, float /*same*/) { return f(x); });
 }
 
+float widen(half x) {
+  const int exponent = x.bits >> 10 & 31;
+  const auto fraction = static_cast<float>(x.bits & 1023);
+  float size = exponent == 0 ? fraction * 0x1p-24f : std::ldexp(fraction + 1024, exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  return x.bits >> 15 ? -size : size;
+}
+
+half narrow(float x) {
+  const float size = std::abs(x);
+  int bits = std::isnan(x) ? 0x7e00 : 0x7c00;
+  if (size < 65520) {
+    const int exponent = std::ilogb(std::max(size, 0x1p-14f));
+    bits = (exponent + 14) * 1024 + static_cast<int>(std::rint(std::ldexp(size, 10 - exponent)));
+  }
+  return {static_cast<uint16_t>(std::signbit(x) ? bits | 0x8000 : bits)};
+}
+
+template <class To, class From>
+void convert(npu::Place dst, npu::Place src, int64_t count, To (*f)(From)) {
+  start_vector_call(static_cast<int32_t>(count));
+  require(dst.buffer != src.buffer, "Cast has its operand and its result in one buffer");
+  const auto* from =
+      reinterpret_cast<const From*>(core().read(npu::kVector, src, count * int64_t{sizeof(From)}));
+  auto* to = reinterpret_cast<To*>(core().write(npu::kVector, dst, count * int64_t{sizeof(To)}));
+  std::transform(from, from + count, to, f);
+}
+
 /// Adds neighbours, then neighbouring pairs, and so on.
 float tree_sum(const float* values, int32_t count) {
   if (count == 1) return values[0];
@@ -58,6 +87,19 @@ float tree_sum(const float* values, int32_t count) {
 }
 
 }  // namespace
+
+template <>
+void Cast(const Floats& dst, const LocalTensor<half>& src, const RoundMode& mode, uint32_t count) {
+  require(mode == RoundMode::CAST_NONE, "a Cast from half to float takes only CAST_NONE");
+  convert(dst.place, src.place, count, widen);
+}
+
+/// Both modes round to the nearest, and ties to even.
+template <>
+void Cast(const LocalTensor<half>& dst, const Floats& src, const RoundMode& /*mode*/,
+          uint32_t count) {
+  convert(dst.place, src.place, count, narrow);
+}
 
 template <>
 void Duplicate(const Floats& dst, const float& value, const int32_t& count) {

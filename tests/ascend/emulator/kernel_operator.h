@@ -10,6 +10,7 @@
 #define __global__
 #define __aicore__
 #define __gm__
+#define __vector__
 #define __mix__(cube, vector)
 #define __schedmode__(mode)
 #define GM_ADDR uint8_t*  // NOLINT(bugprone-macro-parentheses)
@@ -20,8 +21,13 @@
 #define ROWFOLD_ASCEND_LAUNCH(kernel, cores, stream) \
   (static_cast<void>(stream), [&](auto... args) { npu::launch(cores, [&] { kernel(args...); }); })
 
-enum KernelMetaType { KERNEL_TYPE_MIX_AIV_1_0 };
+enum KernelMetaType { KERNEL_TYPE_AIV_ONLY, KERNEL_TYPE_MIX_AIV_1_0 };
 enum pipe_t { PIPE_V, PIPE_ALL };
+
+/// Kernels only copy it and Cast it.
+struct half {
+  uint16_t bits;
+};
 
 namespace npu {
 /// What CANN keeps for itself at the start of an operator's workspace.
@@ -182,6 +188,12 @@ void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
 
 // Arithmetic is modelled for float alone.
 using Floats = LocalTensor<float>;
+
+enum class RoundMode : uint8_t { CAST_NONE, CAST_RINT };
+
+template <class T, class U>
+void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, const RoundMode& mode,
+          uint32_t count);
 
 template <class T>
 void Duplicate(const LocalTensor<T>& dst, const T& value, const int32_t& count);

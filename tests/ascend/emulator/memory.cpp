@@ -15,6 +15,10 @@ constexpr int kSeveral = -2;
 
 std::set<Allocation*> allocations;
 
+int64_t word_of(Address address) {
+  return address.offset / kWordBytes * kWordBytes;
+}
+
 }  // namespace
 
 struct Allocation {
@@ -23,6 +27,7 @@ struct Allocation {
     int writer = kNobody;
     int write_meeting = 0;
     int32_t store = 0;
+    int written_halves = 0;  // Two rows of float16 may meet in one word.
     int reader = kNobody;
     int read_meeting = 0;
   };
@@ -52,6 +57,10 @@ uint8_t* Memory::data() const {
   return allocation_->size == 0 ? nullptr : allocation_->bytes;
 }
 
+int64_t Memory::size() const {
+  return allocation_->size;
+}
+
 std::vector<float> Memory::floats() const {
   const auto* values = reinterpret_cast<const float*>(allocation_->bytes);
   return {values, values + allocation_->size / sizeof(float)};
@@ -66,7 +75,7 @@ const std::vector<int64_t>& Memory::bytes_stored() const {
 
 void reset_global_memory(int cores) {
   for (Allocation* memory : allocations) {
-    memory->words.assign(memory->size / kWordBytes, {});
+    memory->words.assign(memory->size / kWordBytes + 1, {});
     memory->line_writers.assign(memory->size / kLineBytes + 1, kNobody);
     memory->loaded.assign(cores, 0);
     memory->stored.assign(cores, 0);
@@ -92,7 +101,7 @@ static Allocation& checked(Address address, int64_t bytes) {
 const uint8_t* read_global(Pipe pipe, Address address, int64_t bytes) {
   Allocation& memory = checked(address, bytes);
   const Core& self = core();
-  for (int64_t at = address.offset; at < address.offset + bytes; at += kWordBytes) {
+  for (int64_t at = word_of(address); at < address.offset + bytes; at += kWordBytes) {
     Allocation::Word& word = memory.words[at / kWordBytes];
     if (word.writer != kNobody) {
       require(pipe != kScalar, "GetValue reads what this launch wrote, through a stale cache");
@@ -106,6 +115,7 @@ const uint8_t* read_global(Pipe pipe, Address address, int64_t bytes) {
     word.reader = is_alone ? self.index : kSeveral;
     word.read_meeting = self.meetings;
   }
+  if (pipe == kScalar) ++counts().scalar_reads;
   if (pipe == kLoad) memory.loaded[self.index] += bytes;
   return memory.bytes + address.offset;
 }
@@ -113,7 +123,7 @@ const uint8_t* read_global(Pipe pipe, Address address, int64_t bytes) {
 uint8_t* write_global(Address address, int64_t bytes) {
   Allocation& memory = checked(address, bytes);
   const Core& self = core();
-  for (int64_t at = address.offset; at < address.offset + bytes; at += kWordBytes) {
+  for (int64_t at = word_of(address); at < address.offset + bytes; at += kWordBytes) {
     int& line_writer = memory.line_writers[at / kLineBytes];
     require(line_writer == kNobody || line_writer == self.index, "two cores write one cache line");
     line_writer = self.index;
@@ -121,8 +131,10 @@ uint8_t* write_global(Address address, int64_t bytes) {
     require(
         word.reader == kNobody || word.reader == self.index || word.read_meeting < self.meetings,
         "one core reads what another writes, with no SyncAll between");
-    require(word.writer == kNobody || self.pipes.follows(kStore, kStore, word.store),
+    const int halves = (at >= address.offset ? 1 : 0) | (at + 2 < address.offset + bytes ? 2 : 0);
+    require((word.written_halves & halves) == 0 || self.pipes.follows(kStore, kStore, word.store),
             "a store does not wait for an earlier store to the same place");
+    word.written_halves |= halves;
     word.writer = self.index;
     word.write_meeting = self.meetings;
     word.store = self.pipes.latest(kStore);

@@ -38,6 +38,7 @@ class Memory {
 
   /// Null if there are no bytes.
   uint8_t* data() const;
+  int64_t size() const;
   std::vector<float> floats() const;
   /// How much each core of the latest launch copied from here, or to here.
   const std::vector<int64_t>& bytes_loaded() const;
@@ -50,6 +51,9 @@ class Memory {
 /// Of the latest launch, over all its cores.
 struct Counts {
   int64_t vector_calls = 0;
+  int64_t vector_repeats = 0;  ///< Of 64 floats each.
+  int64_t scalar_reads = 0;    ///< Of global memory.
+  int64_t loads = 0;
   int64_t stores = 0;
   int64_t deepest_queue = 0;
 };

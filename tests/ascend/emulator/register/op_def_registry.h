@@ -14,7 +14,7 @@ namespace ge {
 using graphStatus = uint32_t;
 constexpr graphStatus GRAPH_SUCCESS = 0;
 constexpr graphStatus GRAPH_FAILED = 0xffffffff;
-enum DataType { DT_FLOAT, DT_INT32 };
+enum DataType { DT_FLOAT, DT_FLOAT16, DT_INT32 };
 enum Format { FORMAT_ND };
 }  // namespace ge
 
@@ -38,6 +38,12 @@ struct StorageShape {
   Shape shape;
 };
 
+struct CompileTimeTensorDesc {
+  ge::DataType GetDataType() const { return dtype; }
+
+  ge::DataType dtype;
+};
+
 struct RuntimeAttrs {
   template <class T>
   const T* GetAttrPointer(size_t i) const {
@@ -58,6 +64,7 @@ struct TilingContext {
   const StorageShape* GetOptionalInputShape(size_t i) const {
     return inputs.at(i) ? &*inputs[i] : nullptr;
   }
+  const CompileTimeTensorDesc* GetInputDesc(size_t i) const { return &descriptions.at(i); }
   const StorageShape* GetOutputShape(size_t /*i*/) const { return &output; }
   const RuntimeAttrs* GetAttrs() const { return &attrs; }
   fe::PlatFormInfos* GetPlatformInfo() const { return nullptr; }
@@ -80,6 +87,7 @@ struct TilingContext {
   }
 
   std::vector<std::optional<StorageShape>> inputs;
+  std::vector<CompileTimeTensorDesc> descriptions;  ///< Of the inputs that were given.
   StorageShape output;
   RuntimeAttrs attrs;
   size_t tiling_capacity = 1024;
