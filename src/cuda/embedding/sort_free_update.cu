@@ -5,20 +5,41 @@
 #include "cuda/embedding/table_row.cuh"
 #include "cuda/embedding/update.cuh"
 
+#include "core/formulas/ownership.h"
+
 namespace rowfold::cuda {
 namespace {
 
-constexpr int kSeenBits = 11;
-constexpr int kSeenSize = 1 << kSeenBits;
-constexpr int kBlockLookups = 4096;
-// A million lookups make only 256 such blocks, which have to be large to fill a device.
-constexpr int kClaimThreads = 512;
-constexpr uint32_t kNoKey = UINT32_MAX;
+using ownership::kBlockLookups;
+using ownership::kClaimThreads;
+using ownership::kNoKey;
+using ownership::kSeenSize;
+
+struct Warp {
+  static constexpr bool kHasMatch = true;
+
+  static ROWFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
+  static ROWFOLD_DEVICE void sync_block() { __syncthreads(); }
+  static ROWFOLD_DEVICE uint32_t ballot(bool holds) { return __ballot_sync(kWholeWarp, holds); }
+  static ROWFOLD_DEVICE uint32_t count(uint32_t lanes) { return __popc(lanes); }
+  static ROWFOLD_DEVICE uint32_t match(uint32_t key) { return __match_any_sync(kWholeWarp, key); }
+  static ROWFOLD_DEVICE uint32_t shuffle(uint32_t value, int lane) {
+    return __shfl_sync(kWholeWarp, value, lane);
+  }
+  static ROWFOLD_DEVICE uint32_t compare_and_swap(uint32_t* at, uint32_t expected, uint32_t value) {
+    return atomicCAS(at, expected, value);
+  }
+  static ROWFOLD_DEVICE uint32_t add(uint32_t* at, uint32_t value) { return atomicAdd(at, value); }
+};
 
 struct Owned : RecordedUpdate {
   uint32_t* num_owners;
-  uint32_t* owner_positions;  ///< A row's flag is one more than its place in this list.
+  uint32_t* owner_positions;  ///< A row's flag becomes one more than its place in this list.
   void* sums;                 ///< A row of `width` for each owner.
+
+  ROWFOLD_DEVICE void enrol(uint32_t place, uint32_t position) const {
+    owner_positions[place] = position;
+  }
 
   template <class T>
   ROWFOLD_DEVICE const Slot& slot_of(int64_t position) const {
@@ -35,38 +56,8 @@ ROWFOLD_DEVICE int first_lane(unsigned lanes) {
   return __ffs(static_cast<int>(lanes)) - 1;
 }
 
-// Whether the block has not met `key` before, as far as it can remember.
-ROWFOLD_DEVICE bool is_new_to_block(uint32_t key) {
-  constexpr int kProbes = 8;
-  const uint32_t start = key * 0x9e3779b1U >> (32 - kSeenBits);
-  for (int probe = 0; probe < kProbes; ++probe) {
-    const uint32_t held = atomicCAS(shared<uint32_t>() + (start + probe) % kSeenSize, kNoKey, key);
-    if (held == key) return false;
-    if (held == kNoKey) break;
-  }
-  return true;
-}
-
-// Only a warp's first lookup of a key asks the block, and only the block's first asks the row.
 __global__ void __launch_bounds__(kClaimThreads) claim_rows(const __grid_constant__ Owned p) {
-  const int lane = static_cast<int>(threadIdx.x) % kWarp;
-  for (int i = static_cast<int>(threadIdx.x); i < kSeenSize; i += kClaimThreads)
-    shared<uint32_t>()[i] = kNoKey;
-  __syncthreads();
-  const int64_t first = int64_t{blockIdx.x} * kBlockLookups;
-  for (int64_t step = first; step < first + kBlockLookups && step < p.batch.num_ids;
-       step += kClaimThreads) {
-    const int64_t position = step + threadIdx.x;
-    const uint32_t key = position < p.batch.num_ids ? p.keys[position] : kNoKey;
-    const bool leads = first_lane(__match_any_sync(kWholeWarp, key)) == lane && key != kNoKey;
-    const bool owns = leads && is_new_to_block(key) && atomicCAS(p.owners + key, 0U, kNoKey) == 0;
-
-    const unsigned owning = __ballot_sync(kWholeWarp, owns);
-    if (owning == 0) continue;
-    uint32_t place = lane == 0 ? atomicAdd(p.num_owners, static_cast<unsigned>(__popc(owning))) : 0;
-    place = __shfl_sync(kWholeWarp, place, 0) + __popc(owning & ((1U << lane) - 1));
-    if (owns) p.owner_positions[place] = static_cast<uint32_t>(position);
-  }
+  ownership::claim_rows<Warp>(p, p.batch.num_ids, blockIdx.x, shared<uint32_t>());
 }
 
 template <class T>
