@@ -28,3 +28,4 @@ set_source_files_properties(emulator/core.cpp emulator/instructions.cpp emulator
                             PROPERTIES COMPILE_OPTIONS -O1)
 gtest_discover_tests(rowfold_ascend_tests DISCOVERY_MODE PRE_TEST TEST_PREFIX Ascend.
                      PROPERTIES TIMEOUT 300)
+add_subdirectory(simt)
