@@ -7,7 +7,7 @@ ExternalProject_Add(rowfold_ascend_simt_kernels
   BINARY_DIR "${cann_build}"
   CMAKE_GENERATOR "Unix Makefiles"
   STEP_TARGETS configure
-  CMAKE_ARGS -Wno-dev -DCMAKE_BUILD_TYPE=Release
+  CMAKE_ARGS -Wno-dev -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=<BINARY_DIR>
   BUILD_BYPRODUCTS "${launcher}"
   BUILD_ALWAYS ON
   EXCLUDE_FROM_ALL ON

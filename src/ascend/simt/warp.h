@@ -4,6 +4,11 @@
 #include "kernel_operator.h"
 #include "simt_api/asc_simt.h"
 
+// CANN's compiler finds the atomics in this namespace by itself, but a plain C++ compiler does not.
+#ifdef ASCENDC_CPU_DEBUG
+using namespace __asc_simt_vf;
+#endif
+
 #define ROWFOLD_DEVICE __simt_callee__ inline
 #include "core/formulas/ownership.h"
 
