@@ -17,6 +17,7 @@ namespace simt = ascend::simt;
 using emulator::Order;
 using enum Optimizer;
 constexpr std::array kOptimizers{kSgd, kAdagrad, kRowwiseAdagrad, kAdam};
+constexpr std::array kOrders{Order::kForward, Order::kReverse, Order::kShuffle};
 
 static_assert(int(Pooling::kSum) == simt::kSum && int(Pooling::kMean) == simt::kMean &&
               int(Pooling::kNone) == simt::kNone);
@@ -177,8 +178,7 @@ TEST_F(SimtUpdate, EveryOptimizerAndPooling) {
 TEST_F(SimtUpdate, RandomChipsBatchesAndSchedules) {
   for_each_seed(40, [](Dice& dice) {
     set_chip(dice.pick({1, 2, 5}), dice.pick({8192, 248 << 10}));
-    emulator::set_order(dice.pick({Order::kForward, Order::kReverse, Order::kShuffle}),
-                        dice.below(1000));
+    emulator::set_order(kOrders[dice.below(kOrders.size())], dice.below(1000));
     const auto table = [&] { return Table{dice.pick({3, 20, 300}), dice.around({1, 8, 32, 64})}; };
     Lookups lookups =
         random_lookups({table(), table()}, {dice.below(2), 1}, dice.around({1, 16, 40}), 12);
@@ -190,7 +190,7 @@ TEST_F(SimtUpdate, RandomChipsBatchesAndSchedules) {
 }
 
 TEST_F(SimtUpdate, ARowsListMayBeJustFullOrOverflow) {
-  for (const Order order : {Order::kForward, Order::kReverse, Order::kShuffle}) {
+  for (const Order order : kOrders) {
     emulator::set_order(order);
     const auto float_adds = [](int64_t times, Ids ids) {
       return check(repeated({7, 3}, 7, times, ids), plain(kSgd), true).threads.float_adds;
@@ -210,9 +210,12 @@ TEST_F(SimtUpdate, KeysThatOverflowTheSeenTableStillHaveOneOwner) {
 }
 
 TEST_F(SimtUpdate, OnlyAWarpsLeaderAsksTheBlockAndOnlyTheBlocksFirstAsksTheRow) {
-  const Seen seen = check(repeated({1, 1}, 1, 1024, Ids::kAdjacent), plain(kSgd));
-  EXPECT_EQ(seen.threads.ub_atomics, 1024 / simt::kLanes);
-  EXPECT_EQ(seen.threads.swaps, 1);
+  for (const Order order : kOrders) {
+    emulator::set_order(order);
+    const Seen seen = check(repeated({1, 1}, 1, 1024, Ids::kAdjacent), plain(kSgd));
+    EXPECT_EQ(seen.threads.ub_atomics, 1024 / simt::kLanes);
+    EXPECT_EQ(seen.threads.swaps, 1);
+  }
 }
 
 /// The plain form: every lookup tries its row's flag, and adds each element of its gradient.
