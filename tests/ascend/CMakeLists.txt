@@ -38,3 +38,4 @@ target_link_libraries(rowfold_ascend_tests PRIVATE rowfold_ascend_emulated rowfo
                                                    GTest::gtest_main)
 gtest_discover_tests(rowfold_ascend_tests DISCOVERY_MODE PRE_TEST TEST_PREFIX Ascend.
                      PROPERTIES TIMEOUT 300)
+add_subdirectory(simt)
