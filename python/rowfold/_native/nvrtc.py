@@ -3,10 +3,9 @@
 import contextlib
 import functools
 import os
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
-
-import xxhash
 
 from rowfold import _core
 from rowfold._system.atomic import atomic_write
@@ -31,16 +30,16 @@ def machine_code(source: str, architecture: int) -> bytes:
     """`architecture` is such as 90, for sm_90."""
     options = (*_OPTIONS, f"--gpu-architecture=sm_{architecture}")
     made_from = source, options, _headers(), _call("nvrtcVersion")
-    path = _folder() / f"{xxhash.xxh3_128_hexdigest(repr(made_from).encode())}.cubin"
+    path = _folder() / f"{sha256(repr(made_from).encode()).hexdigest()}.cubin"
     with contextlib.suppress(OSError):
         saved = path.read_bytes()
-        if saved[:16] == xxhash.xxh3_128_digest(saved[16:]):
-            return saved[16:]
+        if saved[:32] == sha256(saved[32:]).digest():
+            return saved[32:]
     image, _ = compile_source(source, options)
     with contextlib.suppress(OSError, ValueError):  # It then has to be compiled in each process.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with atomic_write(path) as file:
-            file.write(xxhash.xxh3_128_digest(image) + image)
+            file.write(sha256(image).digest() + image)
     return image
 
 

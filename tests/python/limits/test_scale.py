@@ -102,7 +102,7 @@ def lazy_tables(monkeypatch):
         return SimpleNamespace(zero_=lambda: untouched(shape, dtype))
 
     monkeypatch.setattr(_fused, "allocate", allocate)
-    monkeypatch.setattr(split, "allocate", allocate)
+    monkeypatch.setattr(_views, "allocate", allocate)
 
 
 def far_rows(rows, count=6):
