@@ -135,7 +135,7 @@ Shares::Shares(const BatchView& batch, const HotRows& hot, const Context& contex
     int64_t wanted = ceil_div(most_summed(table.lookups, table.slot()), kMostSummed);
     if (table.lookups > kMostLookups) wanted = std::max(wanted, table.lookups / kDealtLookups);
     // Whole, it would keep the other threads waiting.
-    if (const int64_t load = 4 * threads * table.cost() / total; load > 4) {
+    if (const int64_t load = table.cost() * 4 * threads / total; load > 4) {
       wanted = std::max(wanted, load / 2);
     }
     table.first_share = std::ssize(shares_);

@@ -29,7 +29,7 @@ from rowfold.embedding import (
     OptimType,
     SplitTableBatchedEmbeddingBagsCodegen,
     _fused,
-    split,
+    _views,
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's lazy pages")
