@@ -14,6 +14,10 @@ void* load_message([[maybe_unused]] const void* image, const Context& /*context*
         "loading a compiled message");
   cudaKernel_t kernel = nullptr;
   check(cudaLibraryGetKernel(&kernel, library, "rowfold_message"), "finding a compiled message");
+  // Loading is lazy, and an image that the driver refuses should fail here and not at a launch.
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, static_cast<const void*>(kernel)),
+        "loading a compiled message");
   return kernel;
 #else
   throw std::runtime_error("compiled messages need a build of rowfold with CUDA 12.8 or later");

@@ -128,7 +128,7 @@ def _as_rows(x: Tensor, axis: int | None, is_ids: bool, value: Value, call: Call
     if axis is None or x.dim() != 2:
         x = x.reshape(1 if value.level is UNIFORM else x.shape[0], value.width)
     if is_ids:
-        return x.long()
+        return x.to(call.device, torch.int64)
     if x.dtype is call.dtype and x.device == call.device:
         return x
     # A sweep widens the edges' own features itself, so that no copy of them is kept.

@@ -52,6 +52,9 @@ class TorchArrays(Arrays):
     def context(self, planning: bool = False) -> object:
         return torch.get_num_threads()
 
+    def is_capturing(self) -> bool:
+        return False
+
     def empty(self, shape: Sequence[int], dtype: str) -> Tensor:
         kind = DTYPES[dtype]
         if math.prod(shape) * kind.itemsize < _POOLED_BYTES:

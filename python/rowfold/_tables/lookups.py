@@ -163,6 +163,8 @@ def _is_only_stored(weight: Tensor, node: Any) -> bool:
         return False
     if is_in_compiled_autograd() or not weight.is_contiguous():
         return False
+    if TORCH.for_device_of(weight).is_capturing():
+        return False
     if getattr(node, "variable", None) is not weight or not weight.requires_grad:
         return False
     try:

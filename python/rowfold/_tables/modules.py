@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rowfold._native.arrays import FLOATS
 from rowfold._native.table_calls import MAX_TABLE_DIM, MAX_TABLE_ROWS
-from rowfold._native.torch_arrays import DTYPES, PLAIN, missing_backend
+from rowfold._native.torch_arrays import DTYPES, PLAIN, TORCH, missing_backend
 from rowfold._native.torch_operators import is_transformed
 from rowfold._tables import inputs, lookups
 from rowfold._torch.library import in_forward_mode
@@ -25,7 +25,10 @@ def _takes(table: Any, weight: Any, ids: Tensor) -> bool:
         return False
     shape = weight.shape
     fits = len(shape) == 2 and 0 < shape[0] <= MAX_TABLE_ROWS and 0 < shape[1] <= MAX_TABLE_DIM
-    return fits and (weight.is_cpu or missing_backend(weight.device.type) is None)
+    if not fits or (not weight.is_cpu and missing_backend(weight.device.type)):
+        return False
+    # A CUDA graph has to refill the same gradient at each replay, and Python is not there for that.
+    return not TORCH.for_device_of(weight).is_capturing()
 
 
 def renorm(table: Any, ids: Tensor) -> None:

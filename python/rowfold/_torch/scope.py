@@ -65,6 +65,12 @@ def _depth() -> int:
     return 1 + sum(frame.f_globals.get("__name__") in _RUN_TWICE for frame, _ in frames)
 
 
+def may_be_repeated() -> bool:
+    """Whether this may be either run of a checkpoint's function."""
+    hooks, depth, task = _setting()
+    return hooks is not None or bool(depth) or task != -1
+
+
 def current() -> Scope | None:
     scope = None if torch.compiler.is_compiling() else _thread.scope
     return scope if scope and scope.is_active and scope.setting == _setting() else None

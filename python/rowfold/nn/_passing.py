@@ -17,6 +17,8 @@ from rowfold._compiler.passing import INDICES, Edges
 from rowfold._compiler.program import Program
 from rowfold._compiler.recording import Recording, RestartError
 from rowfold._native.calls import REDUCTIONS
+from rowfold._native.torch_arrays import TORCH
+from rowfold._torch import scope
 from rowfold._torch.obstacles import kernel_obstacle, note_path
 from rowfold._torch.retry import REFUSALS, retry_as_stock
 from rowfold.graph import Graph
@@ -95,6 +97,9 @@ class Round:
         codes = [_steps.code_of(getattr(self.layer, step)) for step in _STEPS[self.name]]
         return (*codes, *map(type, self.layer.modules()), self.layer.training)
 
+    def _is_on_gpu(self) -> bool:
+        return self.like is not None and TORCH.for_device_of(self.like) is not TORCH
+
     def _lesson(self) -> str | None:
         history = None if torch.compiler.is_compiling() else _histories.get(self.layer)
         if history is None:
@@ -103,7 +108,8 @@ class Round:
         if least and not self.partition and not is_matrix(self.edge_index):
             is_planned = isinstance(self.edge_index, Graph)
             edges = self.edge_index.num_edges if is_planned else self.edge_index.shape[-1]
-            if self.like is not None and not self.like.is_cpu and edges < least:
+            is_small = self._is_on_gpu() and edges < least
+            if is_small and not scope.may_be_repeated():  # Both runs have to take the same steps.
                 return "on a GPU, a message of this size is faster on torch's own kernels"
         # A checkpoint has to see the same steps again, a first attempt included.
         if not history.restarts or torch._C._autograd._top_saved_tensors_default_hooks(False):
@@ -137,7 +143,7 @@ class Round:
         self._note(reason)
         history = _histories.get(self.layer) or _histories.setdefault(self.layer, _History())
         history.programs[self.name] = programs
-        if recording.call.device.type != "cpu":
+        if self._is_on_gpu():
             sizes = filter(None, (program.least_gpu_edges for program in programs))
             history.least_gpu_edges[self.name] = min(sizes, default=0)
 

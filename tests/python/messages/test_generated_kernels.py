@@ -6,12 +6,13 @@ from unittest import mock
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import ResGatedGraphConv
 
 import rowfold as rf
 from helpers import assert_close, assert_equal, randn, using_backend, with_gradients
 from random_messages import F64, UNARY, case
-from rowfold._compiler import cuda_source, on_gpu, slabs
+from rowfold._compiler import cuda_source, on_gpu, program, slabs
 from rowfold._compiler.sweep import Sweep
 from rowfold._native import cuda, nvrtc, torch_arrays
 
@@ -26,7 +27,11 @@ def no_slabs(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_random_messages(gpu, seed):
+def test_random_messages(gpu, seed, monkeypatch):
+    # The emulator's tensors would get the CPU's rewrites.
+    monkeypatch.setattr(
+        program, "compiled", lambda roots, ends, _: program.Program(roots, ends, False)
+    )
     ours, theirs, inputs = case(seed, device=gpu.device)
     with cuda.counting_paths() as paths:
         actual = with_gradients(ours, *inputs)
@@ -83,6 +88,16 @@ def test_an_index_out_of_range_is_refused(gpu):
     graph, table = rf.Graph(EDGES, (8, 5)), randn(4, 3)
     with pytest.raises(RuntimeError, match="out of range for 4 rows"):
         rf.propagate(graph, lambda x_j, kind: x_j * table[kind], x=randn(8, 3), kind=TARGETS)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_small_graph_runs_as_stock_except_in_a_checkpoint(gpu, reentrant):
+    layer = rf.accelerate(ResGatedGraphConv(3, 3).to(gpu.device))
+    x, edges = gpu.put(randn(8, 3)).requires_grad_(), gpu.put(EDGES[:, :40])
+    checkpoint(layer, x, edges, use_reentrant=reentrant).sum().backward()
+    assert layer.fallback_reason is None
+    assert_close(torch.autograd.grad(layer(x, edges).sum(), x)[0], x.grad, terms=40)
+    assert "faster on torch's own kernels" in layer.fallback_reason
 
 
 def test_a_failure_to_compile_runs_slabs_and_is_reported(gpu, monkeypatch, capsys):

@@ -239,6 +239,17 @@ def test_on_each_back_end(device, make, name, habit):
     assert is_by_rows(model.items) == (name in BY_ROWS)
 
 
+def test_a_captured_table_has_torchs_gradient(gpu):
+    table, ids = rf.accelerate(nn.Embedding(ROWS, DIM)).to(gpu.device), gpu.put(batches()[0])
+    with gpu.side_stream():
+        table(ids).sum().backward()
+    assert type(table.weight.grad) is RowGradient
+    table.zero_grad()
+    with gpu.capture():
+        table(ids).sum().backward()
+    assert type(table.weight.grad) is torch.Tensor
+
+
 def test_second_derivatives(make):
     class Unrolled(Model):  # Torch's bags have none.
         def forward(self, ids):
