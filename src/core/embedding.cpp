@@ -194,6 +194,7 @@ void update_each(std::span<const BatchUpdate> updates, const Context& context) {
     run(*next, context);
     total -= cost_of(*next);
   }
+  if (total == 0) return;  // Or it could run out of memory after its work was done.
   parallel_tasks(problems.data() + problems.size() - next, threads,
                  [&](int64_t i, int) { run(next[i], {1, context.allocator}); });
 }

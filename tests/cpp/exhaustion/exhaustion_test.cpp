@@ -208,11 +208,11 @@ TEST(Exhaustion, SparseProduct) {
 TEST(Exhaustion, AnEmbeddingStepIsWholeOrNotAtAll) {
   constexpr int64_t kRows = 500;
   constexpr int64_t kDim = 32;
-  // The first table has hot rows, and the second a heavy one among too many others to be hot.
+  // The first table has hot rows, and the second has too few lookups for any to be hot.
   Lookups lookups{{{kRows, kDim}, {kRows, kDim}}, {0, 1}};
   Random random(1);
   for (int bag = 0; bag < 8; ++bag)
-    lookups.add_bag(2000, [&] { return random.below(1 + random.below(kRows)) / 9; });
+    lookups.add_bag(9000, [&] { return random.below(1 + random.below(kRows)) / 9; });
   for (int bag = 0; bag < 8; ++bag)
     lookups.add_bag(250, [&] { return random.below(3) == 0 ? random.below(kRows) : 7; });
   const Batch batch = lookups.read(target());
