@@ -26,11 +26,12 @@ def wheel():
         yield archive
 
 
-def test_the_wheel_holds_the_package_and_its_module_and_nothing_else(wheel, sources):
+def test_the_wheel_holds_the_package_its_module_and_headers_alone(wheel, sources):
     names = {name for name in wheel.namelist() if not re.search(r"\.dist-info/|/$", name)}
     package = {name.removeprefix("python/") for name in sources if name.startswith("python/")}
     assert {"rowfold/py.typed", "rowfold/_core.pyi"} <= package <= names
-    (module,) = names - package - {"rowfold/librowfold_cuda.so"}
+    headers = {name for name in names if re.fullmatch(r"rowfold/_headers/.*\.(cu)?h", name)}
+    (module,) = names - package - headers - {"rowfold/librowfold_cuda.so"}
     assert re.fullmatch(r"rowfold/_core\..*so", module)
 
 
