@@ -17,6 +17,7 @@
 #                      which takes a quarter of an hour on one core, so it is not run by CI
 # make check-cann      check the Ascend back end against the toolkit in the folder CANN, or else in
 #                      ASCEND_HOME_PATH; it skips where there is none
+# make check-ascend    on an Ascend NPU: build the operators, check them against the CPU, time both
 # make fuzz     fuzz the C API and the file readers, each target for FUZZ_SECONDS; not run by CI
 # make cuda     compile the CUDA back end with nvcc; a warning or a register spill fails it
 # make cuda-wheel   a wheel with the CUDA back end, in dist/; needs nvcc but no GPU
@@ -55,7 +56,7 @@ CXX_FILES = $(wildcard $(shell git ls-files -co --exclude-standard '*.h' '*.c' '
 
 .PHONY: demo check test test-python test-cpp test-emulated test-threads test-install test-arm
 .PHONY: test-wheel test-packages test-interop test-fbgemm test-dgl test-mindspore test-oldest
-.PHONY: check-cann
+.PHONY: check-cann check-ascend
 .PHONY: test-pyg-lib test-newest test-sparse fuzz cuda cuda-wheel lint lint-style lint-types format clean
 .NOTPARALLEL:
 
@@ -112,6 +113,10 @@ test-arm: $(VENV)/.has-build
 
 check-cann: $(VENV)/.has-build
 	scripts/check-cann "$(CANN)"
+
+# The interpreter that has MindSpore is the caller's, and the virtual environment only lends CMake.
+check-ascend: $(VENV)/.has-build
+	PYTHON="$$(PATH="$${PATH#"$(BIN):"}"; command -v $(PYTHON) || echo $(PYTHON))" scripts/ascend-check
 
 fuzz: $(INSTALLED) $(VENV)/.has-fuzz
 	tests/fuzz/run $(FUZZ_SECONDS)

@@ -1,12 +1,14 @@
 """rowfold.mindspore.ascend on the real MindSpore, with the emulator in place of an NPU.
 
 `make test-mindspore` builds the library that runs the operators' own definitions and kernels.
+`EmbeddingTables` has the same tests on the emulator and on the CPU.
 """
 
 import ctypes
 import importlib
 import os
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,7 @@ if not os.environ.get("ROWFOLD_REQUIRE_MINDSPORE"):
     if "ROWFOLD_ASCEND_BRIDGE" not in os.environ:
         pytest.skip("the emulator is not built: run make test-mindspore", allow_module_level=True)
 ms = importlib.import_module("mindspore")
+rfms = importlib.import_module("rowfold.mindspore")
 ascend = importlib.import_module("rowfold.mindspore.ascend")
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -94,7 +97,8 @@ def calls(monkeypatch):
         return run
 
     monkeypatch.setattr(ms.ops, "Custom", custom)
-    ascend._update.cache_clear()
+    for operator in (ascend._spmm, ascend._weight_gradient, ascend._update):
+        operator.cache_clear()
     return calls
 
 
@@ -244,3 +248,217 @@ def test_nothing_out_of_bounds_reaches_an_operator(calls):
     with pytest.raises(ValueError, match=r"x must have shape \(30, 4\)"):
         ascend.Aggregate(rf.Graph(np.stack([ids, ids])))(grad)
     assert not calls
+
+
+def pretend_device(monkeypatch, name):
+    real = ms.get_context
+    monkeypatch.setattr(
+        ms, "get_context", lambda key: name if key == "device_target" else real(key)
+    )
+
+
+@pytest.fixture(params=["CPU", "Ascend"])
+def device(request, monkeypatch):
+    pretend_device(monkeypatch, request.param)
+    return request.param
+
+
+# Two tables share a width, two features share a table, and the last table has no feature.
+TABLES, FEATURES, BAGS = [(9, 4), (40, 3), (7, 4), (2, 5)], [2, 1, 0, 2], 12
+
+
+def draw_batch(rng):
+    lengths = rng.integers(0, 14, (len(FEATURES), BAGS))
+    lengths[:, 1] = 0
+    ids = [rng.integers(0, TABLES[t][0], n) for t, n in zip(FEATURES, lengths.sum(1), strict=True)]
+    return np.concatenate(ids), np.append(0, lengths.cumsum())
+
+
+def tables_of(cell):
+    return [cell.table(i).asnumpy().astype(np.float64) for i in range(len(cell.shapes))]
+
+
+def pool(tables, ids, offsets, factors, pooling, grad):
+    """The result, the factors' gradient, and each used row's gradient, one lookup at a time."""
+    out, grad_factors, grad_rows = np.zeros(grad.shape), np.zeros(len(ids)), {}
+    starts = np.cumsum([0, *(TABLES[table][1] for table in FEATURES)])
+    for bag, length in enumerate(np.diff(offsets)):
+        feature, sample = divmod(bag, BAGS)
+        table, at = FEATURES[feature], (sample, slice(*starts[feature : feature + 2]))
+        for i in range(offsets[bag], offsets[bag + 1]):
+            scale, key = 1 / length if pooling == "mean" else 1, (table, ids[i])
+            out[at] += scale * factors[i] * tables[table][ids[i]]
+            grad_factors[i] = scale * grad[at] @ tables[table][ids[i]]
+            grad_rows[key] = grad_rows.get(key, 0) + scale * factors[i] * grad[at]
+    return out, grad_factors, grad_rows
+
+
+def direction(optimizer, g, state, step, eps):
+    if optimizer == "sgd":
+        return g
+    if optimizer == "adam":
+        state += [0.1 * (g - state[0]), 0.001 * (g * g - state[1])]
+        return state[0] / (1 - 0.9**step) / (np.sqrt(state[1] / (1 - 0.999**step)) + eps)
+    state[0] += g * g if optimizer == "adagrad" else np.mean(g * g)
+    return g / (np.sqrt(state[0]) + eps)
+
+
+def step_of(cell, grad, ids, offsets, factors=None):
+    """The result, and the gradient of the factors if there are any."""
+
+    def forward(factors):
+        out = cell(ids, offsets, factors)
+        return (out * ms.Tensor(grad, ms.float32)).sum(), out
+
+    position = None if factors is None else 0
+    (_, out), grads = ms.value_and_grad(forward, position, cell.trainable_params(), True)(factors)
+    return out.asnumpy(), None if factors is None else grads[0].asnumpy()
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("pooling", ["sum", "mean"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "rowwise_adagrad", "adam"])
+def test_tables_follow_the_formulas(device, calls, optimizer, pooling, is_weighted):
+    rng = np.random.default_rng(0)
+    cell = rfms.EmbeddingTables(TABLES, FEATURES, pooling, optimizer, 2, eps=0.1, weight_decay=0.2)
+    tables, states = tables_of(cell), {}
+    for step, rate in enumerate([0.5, 0.25, 0.125], 1):
+        cell.options["learning_rate"] = rate
+        (ids, offsets), grad = draw_batch(rng), rng.normal(size=(BAGS, 15))
+        factors = rng.random(len(ids), np.float32) if is_weighted else np.ones(len(ids))
+        given = ms.Tensor(factors) if is_weighted else None
+        out, grad_factors = step_of(cell, grad, ms.Tensor(ids, ms.int32), offsets, given)
+        expected = pool(tables, ids, offsets, factors, pooling, grad)
+        assert_allclose(out, expected[0], rtol=1e-4, atol=1e-4)
+        if is_weighted:
+            assert_allclose(grad_factors, expected[1], rtol=1e-4, atol=1e-4)
+        for (table, row), g in expected[2].items():
+            state = states.setdefault((table, row), np.zeros((2, len(g))))
+            weights = tables[table][row]
+            weights -= rate * (direction(optimizer, g, state, step, 0.1) + 0.2 * weights)
+        for found, table in zip(tables_of(cell), tables, strict=True):
+            assert_allclose(found, table, rtol=1e-4, atol=1e-5)
+    # Each kernel is launched once a step for each of the two widths in use.
+    assert len(calls) == (3 * 2 * (2 + is_weighted) if device == "Ascend" else 0)
+
+
+def test_tables_train_in_a_model_and_resume_from_its_checkpoint(device, tmp_path):
+    class Model(ms.nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.tables = rfms.EmbeddingTables(TABLES, FEATURES, "mean", "adam", learning_rate=0.1)
+            self.head = ms.nn.Dense(15, 1, "ones", "zeros")
+
+        def construct(self, ids, offsets, target):
+            return ((self.head(self.tables(ids, offsets)) - target) ** 2).mean()
+
+    def train(model, steps):
+        optimizer, losses = ms.nn.SGD(model.trainable_params(), 0.01), []
+        for _ in range(steps):
+            loss, grads = ms.value_and_grad(model, None, optimizer.parameters)(*batch, target)
+            optimizer(grads)
+            losses.append(float(loss))
+        return losses
+
+    batch, target = draw_batch(np.random.default_rng(0)), ms.ops.ones((BAGS, 1)) * 5
+    model, resumed, path = Model(), Model(), str(tmp_path / "model.ckpt")
+    losses = train(model, 4)
+    assert losses[-1] < losses[0] / 4
+    ms.save_checkpoint(model, path)
+    assert ms.load_param_into_net(resumed, ms.load_checkpoint(path)) == ([], [])
+    assert train(resumed, 3) == train(model, 3)
+
+
+def test_tables_take_empty_batches_and_written_rows(device):
+    cell, none = rfms.EmbeddingTables([(3, 2), (3, 1)], learning_rate=1), np.zeros(0, np.int64)
+    cell.table(0)[:] = ms.ops.ones((3, 2))
+    assert cell(none, np.array([0])).shape == (0, 3)
+    assert not step_of(cell, np.ones((1, 3)), none, np.zeros(3, np.int64))[0].any()
+    batch = np.array([2]), np.array([0, 1, 1]), ms.Tensor([3.0])
+    assert cell(*batch).asnumpy().tolist() == [[3, 3, 0]]  # A lookup alone changes nothing.
+    assert step_of(cell, np.ones((1, 3)), *batch)[1].tolist() == [2]
+    assert tables_of(cell)[0].tolist() == [[1, 1], [1, 1], [-2, -2]]
+
+
+def test_tables_refuse_a_bad_step_before_any_write(device, calls):
+    cell = rfms.EmbeddingTables([(3, 2), (3, 2)])
+    before, grad = tables_of(cell), np.ones((1, 4))
+    ids, offsets = np.array([0, 1]), np.arange(3)
+    for error, message, batch in [
+        (IndexError, "is 3", (np.array([3, 0]), offsets)),  # The stack has such a row.
+        (ValueError, "offsets", (ids, np.array([0, 2]))),
+        (ValueError, "offsets", (ids, np.array([0, 3, 2]))),
+        (TypeError, "int32 or int64", (ids.astype(np.float32), offsets)),
+        (TypeError, "ids must be a mindspore.Tensor", ([0, 1], offsets)),
+        (ValueError, r"sample_weights must have shape \(2,\)", (ids, offsets, ms.ops.ones(3))),
+    ]:
+        with pytest.raises(error, match=message):
+            step_of(cell, grad, *batch)
+    cell.options["learning_rate"] = -1
+    with pytest.raises(ValueError, match="learning_rate"):
+        step_of(cell, grad, ids, offsets)
+    assert np.array_equal(tables_of(cell), before)
+    cell.options.clear()
+    cell.stacks[0].weight.set_data(ms.ops.ones((2, 6)).transpose())  # A copy would be updated.
+    with pytest.raises(ValueError, match="must be contiguous"):
+        step_of(cell, grad, ids, offsets)
+    assert not calls
+
+
+def test_tables_refuse_to_be_compiled(monkeypatch, tmp_path):
+    monkeypatch.setenv("MS_OM_PATH", str(tmp_path))  # The compiler writes a report there.
+    cell = rfms.EmbeddingTables([(3, 2)])
+
+    def lookup(ids, offsets):
+        return cell(ids, offsets)
+
+    with pytest.raises(RuntimeError, match=r"GRAPH_MODE.*EmbeddingTables.*not supported"):
+        ms.jit(lookup)(ms.Tensor([1]), ms.Tensor([0, 1]))
+
+
+def test_tables_stay_float32_under_mixed_precision(device):
+    cell = rfms.EmbeddingTables([(3, 2)], learning_rate=1).to_float(ms.float16)
+    (before,) = tables_of(cell)
+    step_of(cell, np.ones((1, 2)), np.array([1]), np.arange(2), ms.Tensor([2.0]))
+    assert_allclose(tables_of(cell)[0] - before, [[0, 0], [-2, -2], [0, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "arguments"),
+    [
+        (ValueError, "pooling must be", {"pooling": "none"}),
+        (ValueError, "optimizer must be", {"optimizer": "lamb"}),
+        (TypeError, "no option step", {"step": 2}),
+        (ValueError, "beta1", {"optimizer": "adam", "beta1": 1}),
+        (ValueError, "feature", {"feature_tables": [4]}),
+    ],
+)
+def test_tables_refuse_a_bad_argument(error, message, arguments):
+    with pytest.raises(error, match=message):
+        rfms.EmbeddingTables(TABLES, **arguments)
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    """The part of scripts/ascend-check that follows the build."""
+    monkeypatch.setattr(ms, "set_device", lambda name: pretend_device(monkeypatch, name))
+    main = runpy.run_path(str(ROOT / "scripts/ascend_compare.py"))["main"]
+    return lambda: main(["--nodes", "6", "--cores", "2", "--repeats", "1"])
+
+
+def test_the_owners_comparison_passes_and_times_every_case(compare, calls, capsys):
+    assert compare() == 0
+    assert len(re.findall(r": ok, .* NPU [\d.]+ ms, CPU [\d.]+ ms", capsys.readouterr().out)) == 6
+    assert len(calls) == 6 * 2 * 3  # Each case runs twice, with three launches.
+
+
+def test_the_owners_comparison_reports_each_failure(compare, monkeypatch, capsys):
+    def refuse(*arguments):
+        raise RuntimeError("no such operator")
+
+    monkeypatch.setattr(ascend, "WeightedAggregate", refuse)
+    monkeypatch.setattr(ascend, "update_table", lambda *arguments, **options: None)
+    assert compare() == 1
+    printed = capsys.readouterr().out
+    assert printed.count("RuntimeError: no such operator") == 2
+    assert printed.count("FAILED, with an error") == 4

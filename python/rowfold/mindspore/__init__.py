@@ -1,6 +1,7 @@
 """Aggregation, attention and a GCN cell for MindSpore, in graph and PyNative modes. No torch.
 
-These run on the CPU. `rowfold.mindspore.ascend` has the operators for an NPU.
+These run on the CPU. `rowfold.mindspore.ascend` has the operators for an NPU. `EmbeddingTables`
+runs on either, in PyNative mode.
 """
 
 from importlib.util import find_spec as _find_spec
@@ -13,5 +14,15 @@ if _find_spec("mindspore") is None:
 from rowfold.mindspore._aggregate import GCNConv, aggregate
 from rowfold.mindspore._attention import dot_attention, gat, gatv2
 from rowfold.mindspore._native import graph_tensor, last_error
+from rowfold.mindspore._tables import EmbeddingTables
 
-__all__ = ["GCNConv", "aggregate", "dot_attention", "gat", "gatv2", "graph_tensor", "last_error"]
+__all__ = [
+    "EmbeddingTables",
+    "GCNConv",
+    "aggregate",
+    "dot_attention",
+    "gat",
+    "gatv2",
+    "graph_tensor",
+    "last_error",
+]

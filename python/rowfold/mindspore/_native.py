@@ -1,8 +1,9 @@
 """How graphs and arguments reach the C entry points of src/bindings/mindspore."""
 
+import contextlib
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeAlias
 
 import mindspore as ms  # type: ignore[import-not-found]
@@ -47,19 +48,21 @@ def num_targets(graph_shape: list[int]) -> int:
     return max(graph_shape[0] - _KEY_BYTES, 0)
 
 
-class _Uncast(ms.ops.Custom):
+@contextlib.contextmanager
+def uncast() -> Iterator[None]:
     """Inside `Cell.to_float`, PyNative mode would round every input, options and sums included."""
+    set_type = cell._pynative_executor.set_mixed_precision_type
+    set_type(cell.MixedPrecisionType.NOTSET)
+    try:
+        yield
+    finally:
+        set_type(cell.MixedPrecisionType.NOTSET, is_push=False)
 
+
+class _Uncast(ms.ops.Custom):
     def __call__(self, *inputs: Tensor) -> Any:
-        set_type, unset = (
-            cell._pynative_executor.set_mixed_precision_type,
-            cell.MixedPrecisionType.NOTSET,
-        )
-        set_type(unset)
-        try:
+        with uncast():
             return super().__call__(*inputs)
-        finally:
-            set_type(unset, is_push=False)
 
 
 def operator(

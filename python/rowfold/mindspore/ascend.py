@@ -68,11 +68,13 @@ def _operator(
     return ms.ops.Custom(name, shape, dtype, "aot", None, info.target("Ascend").get_op_info())
 
 
+@functools.lru_cache(16)
 def _spmm(rows: int) -> Any:
     tensors = ([*_PLAN, "x"], ["edge_weight"], "out")
     return _operator("RowfoldSpmm", tensors, {"rows": int}, lambda *shapes: [rows, shapes[3][1]])
 
 
+@functools.cache
 def _weight_gradient() -> Any:
     inputs = ["edges", "x", "grad_out"]
     return _operator(
@@ -100,6 +102,28 @@ def _check(name: str, tensor: Tensor, shape: tuple[int, ...], takes_half: bool =
         raise TypeError(f"{name} must be float32, got {tensor.dtype}")
     if tensor.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got shape {tensor.shape}")
+
+
+def _check_optimizer(optimizer: str) -> None:
+    if optimizer not in _OPTIMIZERS:
+        raise ValueError(f"optimizer must be one of {', '.join(_OPTIMIZERS)}, got {optimizer!r}")
+
+
+def _state_shapes(optimizer: str, rows: int, dim: int) -> list[tuple[int, ...]]:
+    shapes = {StateKind.row: (rows,), StateKind.element: (rows, dim)}
+    return [shapes[kind] for kind in state_kinds(optimizer) if kind in shapes]
+
+
+def _check_written(weights: Tensor, states: tuple[Tensor, ...], optimizer: str) -> None:
+    rows, dim = weights.shape[0], weights.shape[-1]
+    _check("weights", weights, (rows, dim))
+    shapes = _state_shapes(optimizer, rows, dim)
+    if len(states) != len(shapes):
+        raise ValueError(f"{optimizer} takes {len(shapes)} states, got {len(states)}")
+    for state, shape in zip(states, shapes, strict=True):
+        _check("a state", state, shape)
+    if not all(tensor.is_contiguous() for tensor in (weights, *states)):
+        raise ValueError("weights and states must be contiguous, since they are written in place")
 
 
 class Aggregate(ms.nn.Cell):
@@ -183,22 +207,13 @@ def update_table(
     (`[rows]`), and two for "adam". `options` are learning_rate, eps, beta1, beta2, step, l2_decay,
     weight_decay and max_gradient.
     """
-    if optimizer not in _OPTIMIZERS:
-        raise ValueError(f"optimizer must be one of {', '.join(_OPTIMIZERS)}, got {optimizer!r}")
+    _check_optimizer(optimizer)
     if pooling not in ("sum", "mean", "none"):
         raise ValueError(f"pooling must be one of sum, mean, none, got {pooling!r}")
     if unknown := sorted(options.keys() - _STEP_OPTIONS.keys()):
         raise TypeError(f"update_table has no option {unknown[0]}")
-    rows, dim = weights.shape[0], weights.shape[-1]
-    _check("weights", weights, (rows, dim))
-    shapes = {StateKind.row: (rows,), StateKind.element: (rows, dim)}
-    kinds = [kind for kind in state_kinds(optimizer) if kind in shapes]
-    if len(states) != len(kinds):
-        raise ValueError(f"{optimizer} takes {len(kinds)} states, got {len(states)}")
-    for state, kind in zip(states, kinds, strict=True):
-        _check("a state", state, shapes[kind])
-    if not all(tensor.is_contiguous() for tensor in (weights, *states)):
-        raise ValueError("weights and states must be contiguous, since they are written in place")
+    _check_written(weights, states, optimizer)
+    rows, dim = weights.shape
     batch = table_calls.prepare(NUMPY, [(rows, dim)], [0], pooling, ids, offsets)
     _check("grad_out", grad_out, (batch.out_size // dim, dim))
     if sample_weights is not None:
