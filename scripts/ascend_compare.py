@@ -15,6 +15,7 @@ import numpy as np
 import rowfold as rf
 from rowfold._native import table_calls
 from rowfold._native.arrays import NUMPY
+from rowfold._native.switches import using_determinism
 
 DEGREE, BAG_LENGTH, NUM_TABLES, DIM = 20, 20, 4, 64
 
@@ -96,12 +97,18 @@ def training_step(rows: int, cores: int, optimizer: str, pooling: str) -> Case:
     return Case(on_npu, on_cpu)
 
 
-def cases(nodes: int, cores: int) -> Iterator[tuple[str, Callable[[], Case]]]:
+def cases(nodes: int, cores: int) -> Iterator[tuple[str, bool, Callable[[], Case]]]:
+    """Each one's name, whether it is deterministic, and what makes it."""
+    from rowfold.mindspore._simt import is_atlas_350
+
     for dtype in ("float32", "float16"):
-        yield f"aggregate {dtype}", functools.partial(aggregation, nodes, cores, dtype)
+        yield f"aggregate {dtype}", True, functools.partial(aggregation, nodes, cores, dtype)
     poolings = {"sgd": "sum", "adagrad": "mean", "rowwise_adagrad": "sum", "adam": "mean"}
     for pair in poolings.items():
-        yield f"tables {' '.join(pair)}", functools.partial(training_step, nodes, cores, *pair)
+        make = functools.partial(training_step, nodes, cores, *pair)
+        yield f"tables {' '.join(pair)}", True, make
+        if is_atlas_350():
+            yield f"tables {' '.join(pair)} SIMT", False, make
 
 
 def error_of(case: Case) -> float:
@@ -143,9 +150,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--cores, --nodes and --repeats must be at least 1")
     ms.set_device("Ascend")  # rowfold.mindspore has to be imported after this.
     failures = 0
-    for name, make in cases(given.nodes, given.cores):
+    for name, is_deterministic, make in cases(given.nodes, given.cores):
         try:
-            failures += not passes(name, make(), given.repeats)
+            with using_determinism(is_deterministic):
+                failures += not passes(name, make(), given.repeats)
         except Exception:  # The other cases may still tell something.
             print(f"{name}: FAILED\n{traceback.format_exc()}", flush=True)
             failures += 1

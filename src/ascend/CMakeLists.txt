@@ -6,6 +6,11 @@ if(NOT IS_DIRECTORY "$ENV{ASCEND_HOME_PATH}")
                       "folder. Source the toolkit's set_env.sh first.")
 endif()
 
+set(ROWFOLD_ASCEND_CHIP ascend910b CACHE STRING "ascend910b, or ascend950 for the Atlas 350")
+if(NOT ROWFOLD_ASCEND_CHIP MATCHES "^ascend(910b|950)$")
+  message(FATAL_ERROR "ROWFOLD_ASCEND_CHIP must be ascend910b or ascend950")
+endif()
+
 # CANN's rules expect a project of their own, with their own compiler and flags.
 include(ExternalProject)
 set(cann_build "${CMAKE_CURRENT_BINARY_DIR}/cann")
@@ -18,6 +23,7 @@ ExternalProject_Add(rowfold_ascend_operators
   STEP_TARGETS configure
   CMAKE_ARGS -Wno-dev -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=<BINARY_DIR>
              "-DASCEND_CANN_PACKAGE_PATH=$ENV{ASCEND_HOME_PATH}"
+             -DROWFOLD_ASCEND_CHIP=${ROWFOLD_ASCEND_CHIP}
   BUILD_COMMAND ${CMAKE_COMMAND} --build . --target rowfold_ascend_launch binary package
   BUILD_BYPRODUCTS "${launchers}"
   BUILD_ALWAYS ON

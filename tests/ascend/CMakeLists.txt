@@ -16,15 +16,18 @@ file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp operator.cpp)
 set_source_files_properties(emulator/copies.cpp emulator/core.cpp emulator/instructions.cpp
                             emulator/memory.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
+find_package(GTest)
+add_subdirectory(simt)
+
 # For the MindSpore tests, which run the operators through it.
 if(NOT ROWFOLD_SANITIZE)
   add_library(rowfold_ascend_bridge MODULE python/bridge.cpp ${emulator_sources})
   rowfold_options(rowfold_ascend_bridge)
-  target_link_libraries(rowfold_ascend_bridge PRIVATE rowfold_ascend_emulated Threads::Threads)
+  target_link_libraries(rowfold_ascend_bridge PRIVATE rowfold_ascend_emulated
+                                                      rowfold_ascend_simt_emulated Threads::Threads)
   set_target_properties(rowfold_ascend_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 endif()
 
-find_package(GTest)
 if(NOT GTest_FOUND)
   return()
 endif()
@@ -35,7 +38,6 @@ rowfold_options(rowfold_ascend_tests)
 target_include_directories(rowfold_ascend_tests PRIVATE ../cpp)
 target_compile_options(rowfold_ascend_tests PRIVATE -Wno-sign-compare)
 target_link_libraries(rowfold_ascend_tests PRIVATE rowfold_ascend_emulated rowfold Threads::Threads
-                                                   GTest::gtest_main)
+                      rowfold_ascend_simt_emulated rowfold_ascend_simt_cases GTest::gtest_main)
 gtest_discover_tests(rowfold_ascend_tests DISCOVERY_MODE PRE_TEST TEST_PREFIX Ascend.
                      PROPERTIES TIMEOUT 300)
-add_subdirectory(simt)

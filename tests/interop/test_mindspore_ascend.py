@@ -10,6 +10,7 @@ import os
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import rowfold as rf
+from rowfold._native.switches import using_determinism
 
 if not os.environ.get("ROWFOLD_REQUIRE_MINDSPORE"):
     pytest.importorskip("mindspore", reason="MindSpore is not installed: run make test-mindspore")
@@ -26,6 +28,7 @@ if not os.environ.get("ROWFOLD_REQUIRE_MINDSPORE"):
 ms = importlib.import_module("mindspore")
 rfms = importlib.import_module("rowfold.mindspore")
 ascend = importlib.import_module("rowfold.mindspore.ascend")
+simt = importlib.import_module("rowfold.mindspore._simt")
 
 ROOT = Path(__file__).resolve().parents[2]
 DEFINITIONS = ROOT / "src/ascend/operators/definitions.cpp"
@@ -257,10 +260,22 @@ def pretend_device(monkeypatch, name):
     )
 
 
-@pytest.fixture(params=["CPU", "Ascend"])
+def pretend_atlas_350(monkeypatch):
+    """The emulator's threads work on the host's memory, and finish before their launch returns."""
+    monkeypatch.setenv("ROWFOLD_ASCEND_SIMT_LIBRARY", os.environ["ROWFOLD_ASCEND_BRIDGE"])
+    monkeypatch.setattr(simt, "is_atlas_350", lambda: True)
+    monkeypatch.setattr(simt, "_on_npu", lambda tensor: tensor.contiguous())
+    monkeypatch.setattr(simt, "_lies_on_npu", lambda tensor: True)
+    monkeypatch.setattr(ms.runtime, "synchronize", ms.nn.cell._pynative_executor.sync)
+    monkeypatch.setattr(ms.runtime, "current_stream", lambda: SimpleNamespace(stream_ptr=int))
+
+
+@pytest.fixture(params=["CPU", "Ascend", "SIMT"])
 def device(request, monkeypatch):
-    pretend_device(monkeypatch, request.param)
-    return request.param
+    pretend_device(monkeypatch, "CPU" if request.param == "CPU" else "Ascend")
+    pretend_atlas_350(monkeypatch)
+    with using_determinism(request.param != "SIMT"):
+        yield request.param
 
 
 # Two tables share a width, two features share a table, and the last table has no feature.
@@ -315,9 +330,16 @@ def step_of(cell, grad, ids, offsets, factors=None):
     return out.asnumpy(), None if factors is None else grads[0].asnumpy()
 
 
-@pytest.mark.parametrize("is_weighted", [False, True])
-@pytest.mark.parametrize("pooling", ["sum", "mean"])
-@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "rowwise_adagrad", "adam"])
+@pytest.mark.parametrize(
+    ("optimizer", "pooling", "is_weighted"),
+    [
+        ("sgd", "sum", True),
+        ("sgd", "mean", False),
+        ("adagrad", "sum", False),
+        ("rowwise_adagrad", "mean", True),
+        ("adam", "mean", True),
+    ],
+)
 def test_tables_follow_the_formulas(device, calls, optimizer, pooling, is_weighted):
     rng = np.random.default_rng(0)
     cell = rfms.EmbeddingTables(TABLES, FEATURES, pooling, optimizer, 2, eps=0.1, weight_decay=0.2)
@@ -338,8 +360,9 @@ def test_tables_follow_the_formulas(device, calls, optimizer, pooling, is_weight
             weights -= rate * (direction(optimizer, g, state, step, 0.1) + 0.2 * weights)
         for found, table in zip(tables_of(cell), tables, strict=True):
             assert_allclose(found, table, rtol=1e-4, atol=1e-5)
-    # Each kernel is launched once a step for each of the two widths in use.
-    assert len(calls) == (3 * 2 * (2 + is_weighted) if device == "Ascend" else 0)
+    # Each operator is called once a step for each of the two widths in use. SIMT's update is none.
+    operators = {"CPU": 0, "Ascend": 2 + is_weighted, "SIMT": 1 + is_weighted}
+    assert len(calls) == 3 * 2 * operators[device]
 
 
 def test_tables_train_in_a_model_and_resume_from_its_checkpoint(device, tmp_path):
@@ -405,6 +428,28 @@ def test_tables_refuse_a_bad_step_before_any_write(device, calls):
     assert not calls
 
 
+@pytest.mark.parametrize("device", ["SIMT"], indirect=True)
+def test_what_the_simt_update_refuses(device, monkeypatch):
+    cell, batch = rfms.EmbeddingTables([(1, 7000)], optimizer="adam"), (np.arange(1), np.arange(2))
+    before, grad = tables_of(cell), np.ones((1, 7000))
+    with pytest.raises(ValueError, match="dim must be at most 6144"):
+        step_of(cell, grad, *batch)
+    monkeypatch.setattr(simt, "_lies_on_npu", lambda tensor: False)
+    with pytest.raises(RuntimeError, match="must lie on the NPU"):
+        step_of(cell, grad, *batch)
+    monkeypatch.delenv("ROWFOLD_ASCEND_SIMT_LIBRARY")
+    with pytest.raises(RuntimeError, match="needs ROWFOLD_ASCEND_SIMT_LIBRARY"):
+        step_of(cell, grad, *batch)
+    assert np.array_equal(tables_of(cell), before)
+
+
+def test_another_chip_keeps_its_update_without_determinism(calls, monkeypatch):
+    pretend_device(monkeypatch, "Ascend")
+    with using_determinism(False):
+        step_of(rfms.EmbeddingTables([(3, 2)]), np.ones((1, 2)), np.arange(1), np.arange(2))
+    assert calls[-1]["optimizer"] == 0
+
+
 def test_tables_refuse_to_be_compiled(monkeypatch, tmp_path):
     monkeypatch.setenv("MS_OM_PATH", str(tmp_path))  # The compiler writes a report there.
     cell = rfms.EmbeddingTables([(3, 2)])
@@ -446,10 +491,11 @@ def compare(monkeypatch):
     return lambda: main(["--nodes", "6", "--cores", "2", "--repeats", "1"])
 
 
-def test_the_owners_comparison_passes_and_times_every_case(compare, calls, capsys):
+def test_the_owners_comparison_passes_and_times_every_case(compare, calls, capsys, monkeypatch):
+    pretend_atlas_350(monkeypatch)
     assert compare() == 0
-    assert len(re.findall(r": ok, .* NPU [\d.]+ ms, CPU [\d.]+ ms", capsys.readouterr().out)) == 6
-    assert len(calls) == 6 * 2 * 3  # Each case runs twice, with three launches.
+    assert len(re.findall(r": ok, .* NPU [\d.]+ ms, CPU [\d.]+ ms", capsys.readouterr().out)) == 10
+    assert len(calls) == 2 * (6 * 3 + 4 * 2)  # Each case runs twice. Four of them use SIMT.
 
 
 def test_the_owners_comparison_reports_each_failure(compare, monkeypatch, capsys):

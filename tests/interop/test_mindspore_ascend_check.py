@@ -51,6 +51,15 @@ def test_it_compares_what_it_has_built(check, tmp_path):
     assert f"({built.split()[-1]}\n" in (ROOT / "src/ascend/CMakeLists.txt").read_text()
 
 
+def test_an_atlas_350_gets_its_own_update_too(check):
+    result = check(
+        **{"npu-smi": "echo Ascend950PR", "python3": "echo $ROWFOLD_ASCEND_SIMT_LIBRARY"}
+    )
+    assert "-DROWFOLD_ASCEND_CHIP=ascend950" in result.stdout
+    assert "--target rowfold_ascend_simt_kernels" in result.stdout
+    assert result.stdout.endswith("/src/ascend/simt/cann/librowfold_ascend_simt.so\n")
+
+
 @pytest.mark.parametrize(
     ("changed", "message"),
     [

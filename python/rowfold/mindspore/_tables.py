@@ -11,7 +11,7 @@ from mindspore.nn.cell import jit_forbidden_register  # type: ignore[import-not-
 
 from rowfold._native import table_calls
 from rowfold._native.arrays import NUMPY, Array
-from rowfold.mindspore import ascend
+from rowfold.mindspore import _simt, ascend
 from rowfold.mindspore._bags import AscendBags, CpuBags, update_options
 from rowfold.mindspore._native import Tensor, scalars, uncast
 
@@ -29,6 +29,7 @@ class _Stack(ms.nn.Cell):
             for i, shape in enumerate(ascend._state_shapes(optimizer, rows, dim))
         )
         self.step = ms.Parameter(ms.Tensor(0, ms.int64), "step", requires_grad=False)
+        self.owners: Tensor | None = None  # The Atlas 350's flags. Each step leaves them zero.
 
 
 class _Lookup(ms.nn.Cell):
@@ -127,7 +128,7 @@ class EmbeddingTables(ms.nn.Cell):
             ascend._check_written(stack.weight, stack.states, self.optimizer)
             own = np.flatnonzero(feature_stacks[id_features] == index)
             rows = ids[own] + firsts[id_features[own]]
-            bags = self._bags(stack.weight, rows, np.append(0, lengths[features].cumsum()))
+            bags = self._bags(stack, rows, np.append(0, lengths[features].cumsum()))
             factors = None
             if sample_weights is not None and len(own) > 0:
                 factors = ms.ops.gather(sample_weights, ms.Tensor(own), 0)
@@ -136,13 +137,17 @@ class EmbeddingTables(ms.nn.Cell):
             pooled.update(zip(features.tolist(), blocks, strict=True))
         return ms.ops.cat([pooled[feature] for feature in sorted(pooled)], 1)
 
-    def _bags(self, weights: Tensor, ids: Array, offsets: Array) -> CpuBags | AscendBags:
-        device = ms.get_context("device_target")
-        if device == "Ascend":
-            return AscendBags(weights, ids, offsets, self.pooling, self.cores)
-        if device != "CPU":
+    def _bags(self, stack: _Stack, ids: Array, offsets: Array) -> CpuBags | AscendBags:
+        device, batch = ms.get_context("device_target"), (stack.weight, ids, offsets, self.pooling)
+        if device == "CPU":
+            return CpuBags(*batch)
+        if device != "Ascend":
             raise RuntimeError(f"EmbeddingTables runs on the CPU or on Ascend, got {device}")
-        return CpuBags(weights, ids, offsets, self.pooling)
+        if not _simt.is_wanted():
+            return AscendBags(*batch, self.cores)
+        if stack.owners is None:
+            stack.owners = ms.ops.zeros(stack.weight.shape[0], ms.int32)
+        return _simt.SimtBags(*batch, self.cores, stack.owners)
 
     def _update(
         self,

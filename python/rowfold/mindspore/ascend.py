@@ -109,6 +109,11 @@ def _check_optimizer(optimizer: str) -> None:
         raise ValueError(f"optimizer must be one of {', '.join(_OPTIMIZERS)}, got {optimizer!r}")
 
 
+def _step_values(optimizer: str, options: dict[str, float]) -> list[float]:
+    defaults, given = UpdateOptions(), options | {"optimizer": _OPTIMIZERS.index(optimizer)}
+    return [kind(given.get(name, getattr(defaults, name))) for name, kind in _STEP_OPTIONS.items()]
+
+
 def _state_shapes(optimizer: str, rows: int, dim: int) -> list[tuple[int, ...]]:
     shapes = {StateKind.row: (rows,), StateKind.element: (rows, dim)}
     return [shapes[kind] for kind in state_kinds(optimizer) if kind in shapes]
@@ -221,10 +226,7 @@ def update_table(
     if batch.num_ids == 0:
         return
 
-    defaults, given = UpdateOptions(), options | {"optimizer": _OPTIMIZERS.index(optimizer)}
-    values = [
-        kind(given.get(name, getattr(defaults, name))) for name, kind in _STEP_OPTIONS.items()
-    ]
+    values = _step_values(optimizer, options)
     plan, both_states = _upload(native.plan_update(batch, cores)), (*states, None, None)[:2]
     # This operator makes no input contiguous by itself.
     if sample_weights is not None:

@@ -1,7 +1,9 @@
 # All that CANN compiles. The folder above builds this as a project of its own.
 cmake_minimum_required(VERSION 3.22)
 project(rowfold_ascend_operators LANGUAGES CXX)
-set(ASCEND_COMPUTE_UNIT ascend910b)
+set(ASCEND_COMPUTE_UNIT ${ROWFOLD_ASCEND_CHIP})
+set(arch_of_ascend910b dav-2201)
+set(arch_of_ascend950 dav-3510)
 # It notes the C++ compiler as it loads, so it has to come after project().
 find_package(ASC REQUIRED HINTS "$ENV{ASCEND_HOME_PATH}/lib64/cmake")
 enable_language(ASC)
@@ -12,7 +14,7 @@ get_filename_component(ascend "${CMAKE_CURRENT_SOURCE_DIR}" DIRECTORY)
 set_source_files_properties("${ascend}/launch.cpp" PROPERTIES LANGUAGE ASC)
 add_library(rowfold_ascend_launch SHARED "${ascend}/launch.cpp")
 target_include_directories(rowfold_ascend_launch PRIVATE "${ascend}/..")
-target_compile_options(rowfold_ascend_launch PRIVATE --npu-arch=dav-2201)
+target_compile_options(rowfold_ascend_launch PRIVATE --npu-arch=${arch_of_${ROWFOLD_ASCEND_CHIP}})
 
 set(definitions "${CMAKE_CURRENT_SOURCE_DIR}/definitions.cpp")
 npu_op_package(rowfold TYPE RUN CONFIG INSTALL_PATH "${CMAKE_BINARY_DIR}")

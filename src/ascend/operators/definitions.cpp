@@ -127,6 +127,11 @@ ops::OpParamDef& declare(ops::OpParamDef& tensor, const Dtypes& dtypes,
       std::vector(dtypes.size(), ge::FORMAT_ND));
 }
 
+/// A build compiles the kernels for one of them.
+void add_chips(ops::OpAICoreDef& core) {
+  core.AddConfig("ascend910b").AddConfig("ascend950");
+}
+
 constexpr const char* kPlan[] = {"stages", "segments", "edges"};
 
 }  // namespace
@@ -146,7 +151,7 @@ class RowfoldSpmm : public OpDef {
     declare(Input("edge_weight"), Dtypes(2, ge::DT_FLOAT), OPTIONAL).AutoContiguous();
     declare(Output("out"), rows);
     Attr("rows").AttrType(REQUIRED).Int();
-    AICore().SetTiling(tile<FoldTiling, tile_spmm>).AddConfig("ascend910b");
+    add_chips(AICore().SetTiling(tile<FoldTiling, tile_spmm>));
   }
 };
 OP_ADD(RowfoldSpmm);
@@ -160,7 +165,7 @@ class RowfoldWeightGradient : public OpDef {
     declare(Input("x"), rows).AutoContiguous();
     declare(Input("grad_out"), rows).AutoContiguous();
     declare(Output("grad_weight"), Dtypes(2, ge::DT_FLOAT));
-    AICore().SetTiling(tile<DotTiling, tile_weight_gradient>).AddConfig("ascend910b");
+    add_chips(AICore().SetTiling(tile<DotTiling, tile_weight_gradient>));
   }
 };
 OP_ADD(RowfoldWeightGradient);
@@ -187,7 +192,7 @@ class RowfoldEmbeddingUpdate : public OpDef {
     Attr("l2_decay").AttrType(REQUIRED).Float();
     Attr("weight_decay").AttrType(REQUIRED).Float();
     Attr("max_gradient").AttrType(REQUIRED).Float();
-    AICore().SetTiling(tile<UpdateTiling, tile_update>).AddConfig("ascend910b");
+    add_chips(AICore().SetTiling(tile<UpdateTiling, tile_update>));
   }
 };
 OP_ADD(RowfoldEmbeddingUpdate);

@@ -1,5 +1,5 @@
-# The Atlas 350's embedding backward pass, for C++ callers. It is for another chip than the rest, so
-# it is a project of its own, and is built only for a target that links rowfold_ascend_simt.
+# The Atlas 350's embedding backward pass. A 910B cannot run it, so it is a project of its own, and
+# is built only on request, or for a target that links rowfold_ascend_simt.
 set(cann_build "${CMAKE_CURRENT_BINARY_DIR}/cann")
 set(launcher "${cann_build}/librowfold_ascend_simt.so")
 ExternalProject_Add(rowfold_ascend_simt_kernels

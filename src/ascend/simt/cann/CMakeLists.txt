@@ -8,6 +8,6 @@ set(CMAKE_CXX_STANDARD 17)
 get_filename_component(simt "${CMAKE_CURRENT_SOURCE_DIR}" DIRECTORY)
 
 set_source_files_properties("${simt}/launch.cpp" PROPERTIES LANGUAGE ASC)
-add_library(rowfold_ascend_simt SHARED "${simt}/launch.cpp")
+add_library(rowfold_ascend_simt SHARED "${simt}/launch.cpp" "${simt}/entry_points.cpp")
 target_include_directories(rowfold_ascend_simt PRIVATE "${simt}/../..")
 target_compile_options(rowfold_ascend_simt PRIVATE --npu-arch=dav-3510)
