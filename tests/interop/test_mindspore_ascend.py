@@ -430,8 +430,8 @@ def test_tables_refuse_a_bad_step_before_any_write(device, calls):
 
 @pytest.mark.parametrize("device", ["SIMT"], indirect=True)
 def test_what_the_simt_update_refuses(device, monkeypatch):
-    cell, batch = rfms.EmbeddingTables([(1, 7000)], optimizer="adam"), (np.arange(1), np.arange(2))
-    before, grad = tables_of(cell), np.ones((1, 7000))
+    cell = rfms.EmbeddingTables([(1, 3), (1, 7000), (1, 2)], optimizer="adam")
+    before, grad, batch = tables_of(cell), np.ones((1, 7005)), (np.zeros(3, int), np.arange(4))
     with pytest.raises(ValueError, match="dim must be at most 6144"):
         step_of(cell, grad, *batch)
     monkeypatch.setattr(simt, "_lies_on_npu", lambda tensor: False)
@@ -440,7 +440,7 @@ def test_what_the_simt_update_refuses(device, monkeypatch):
     monkeypatch.delenv("ROWFOLD_ASCEND_SIMT_LIBRARY")
     with pytest.raises(RuntimeError, match="needs ROWFOLD_ASCEND_SIMT_LIBRARY"):
         step_of(cell, grad, *batch)
-    assert np.array_equal(tables_of(cell), before)
+    assert all(map(np.array_equal, tables_of(cell), before))
 
 
 def test_another_chip_keeps_its_update_without_determinism(calls, monkeypatch):

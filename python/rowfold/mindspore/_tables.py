@@ -84,13 +84,14 @@ class EmbeddingTables(ms.nn.Cell):
         self._check_batch(np.zeros(0, np.int64), np.zeros(1, np.int64))
         self._checked_options()
 
-        heights: dict[int, list[int]] = {}
+        # The backward pass takes the last first, so one too wide for an NPU fails before any write.
+        widths = sorted({dim for _, dim in self.shapes})
+        heights = dict.fromkeys(widths, 0)
         self.places = []  # Of each table: its stack, and its first row there.
         for rows, dim in self.shapes:
-            above = heights.setdefault(dim, [])
-            self.places.append((list(heights).index(dim), sum(above)))
-            above.append(rows)
-        self.stacks = ms.nn.CellList([_Stack(sum(heights[dim]), dim, optimizer) for dim in heights])
+            self.places.append((widths.index(dim), heights[dim]))
+            heights[dim] += rows
+        self.stacks = ms.nn.CellList([_Stack(heights[dim], dim, optimizer) for dim in widths])
         # MindSpore skips the parts of a backward pass that lead to no gradient it was asked for.
         self.trigger = ms.Parameter(ms.ops.zeros(1, ms.float32), "trigger")
 
