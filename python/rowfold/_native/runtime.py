@@ -42,7 +42,8 @@ def is_deterministic() -> bool:
 def set_deterministic(deterministic: bool) -> None:
     """Allow or forbid kernels that are not reproducible. Every CPU kernel is, either way.
 
-    On a GPU, allowing them lets the first sum of each width on a graph time the candidates.
+    On a GPU, allowing them lets the first sum of each width on a graph time the candidates. There
+    and on an Atlas 350, embedding tables then sum their gradients with atomics.
     """
     global _deterministic
     _deterministic = bool(deterministic)

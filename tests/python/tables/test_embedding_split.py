@@ -32,6 +32,9 @@ from rowfold.embedding import SplitTableBatchedEmbeddingBagsCodegen as Tables
 
 SHAPES = [(3, 4), (5, 2)]
 IDS, OFFSETS = longs(0, 2, 2, 4, 1), longs(0, 1, 3, 3, 5)
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
+)
 
 
 def test_it_needs_torch_alone_and_loads_on_first_use():
@@ -545,6 +548,7 @@ class Model(torch.nn.Module):
 
 
 @pytest.mark.parametrize("kind", ["sgd", "adam"])
+@needs_torchscript
 def test_a_scripted_model_trains_and_resumes_as_an_eager_one_does(kind):
     original, plain = Model(kind), Model(kind)
     scripted = torch.jit.script(original)
@@ -562,6 +566,7 @@ def test_a_scripted_model_trains_and_resumes_as_an_eager_one_does(kind):
         assert_equal(model.state_dict(), plain.state_dict())
 
 
+@needs_torchscript
 def test_a_scripted_module_takes_the_other_arguments():
     scripted, plain = torch.jit.script(tables(SHAPES)), tables(SHAPES)
     options = {SIZES: [[1, 2], [1, 0]], "feature_requires_grad": longs(1, 0)}
@@ -570,16 +575,19 @@ def test_a_scripted_module_takes_the_other_arguments():
 
 
 @pytest.mark.parametrize("change", [copy.deepcopy, torch.nn.Module.half])
+@needs_torchscript
 def test_a_scripted_module_that_has_left_its_tables_raises(change):
     with raises(RuntimeError, "call torch.jit.script again"):
         change(torch.jit.script(tables(SHAPES)))(IDS, OFFSETS)
 
 
+@needs_torchscript
 def test_a_scripted_module_cannot_be_saved_as_a_program(tmp_path):
     with raises(RuntimeError, "Could not export Python function call"):
         torch.jit.save(torch.jit.script(tables(SHAPES)), tmp_path / "tables.pt")
 
 
+@needs_torchscript
 def test_tracing_is_refused():
     with raises(RuntimeError, "torch.jit.trace would freeze these ids"):
         torch.jit.trace(tables(SHAPES), (IDS, OFFSETS), check_trace=False)
