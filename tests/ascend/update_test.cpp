@@ -3,18 +3,15 @@
 #include "support/embedding.h"
 #include "support/errors.h"
 #include "support/graphs.h"
+#include "updates.h"
 
 namespace rowfold::test {
 namespace {
 
 using enum Optimizer;
-constexpr std::array kOptimizers{kSgd, kAdagrad, kRowwiseAdagrad, kAdam};
 
 static_assert(int(kSgd) == ascend::kSgd && int(kAdagrad) == ascend::kAdagrad &&
               int(kRowwiseAdagrad) == ascend::kRowwiseAdagrad && int(kAdam) == ascend::kAdam);
-
-/// The weights and the two states of all tables, end to end.
-using Arrays = std::array<Array, 3>;
 
 struct Step {
   UpdateOptions options;
@@ -22,32 +19,13 @@ struct Step {
   Route route = Route::kLaunch;
 };
 
-std::array<StateKind, 3> kinds_of(Optimizer optimizer) {
-  return {StateKind::kElement, first_state(optimizer), second_state(optimizer)};
-}
-
-Arrays starting_arrays(const std::vector<Table>& tables, Optimizer optimizer) {
-  Random random(2);
-  Arrays arrays;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    const StateKind kind = kinds_of(optimizer)[i];
-    int64_t size = 0;
-    for (const auto [rows, dim] : tables) size += kind == StateKind::kRow ? rows : rows * dim;
-    if (kind == StateKind::kNone) continue;
-    arrays[i] = Array(DType::kFloat32, {size}).fill([&] { return 2 + random.real(); });
-  }
-  return arrays;
-}
-
 void update_table(const UploadedPlan& plan, const Table& table, const Step& step,
                   const npu::Memory& grad, const npu::Memory& factors,
                   const std::vector<npu::Memory>& arrays) {
   const UpdateOptions& o = step.options;
   if (step.route == Route::kLaunch) {
     const npu::Memory workspace(ascend::workspace_bytes(plan.cores, table.dim));
-    ascend::launch_update(chip(),
-                          {int(o.optimizer), o.learning_rate, o.eps, o.beta1, o.beta2, o.step,
-                           o.l2_decay, o.weight_decay, o.max_gradient},
+    ascend::launch_update(chip(), step_options(o),
                           {plan.view(), table.dim, grad.data(), factors.data(), arrays[0].data(),
                            arrays[1].data(), arrays[2].data(), workspace.data()},
                           nullptr);
@@ -111,20 +89,6 @@ std::vector<int64_t> check(const Lookups& lookups, const Step& step) {
     EXPECT_TRUE(is_close(actual[i], expected[i], summation_noise(DType::kFloat32))) << i;
   }
   return grad_memory.bytes_loaded();
-}
-
-UpdateOptions plain(Optimizer optimizer) {
-  return {.optimizer = optimizer, .learning_rate = 0.5, .eps = 0.1, .beta1 = 0.5, .beta2 = 0.75};
-}
-
-UpdateOptions with_everything(Optimizer optimizer) {
-  UpdateOptions options = plain(optimizer);
-  options.step = 3;
-  options.l2_decay = 0.25;
-  options.weight_decay = 0.125;
-  options.max_gradient = 0.625;
-  options.frozen_row = 2;
-  return options;
 }
 
 /// Half of the ids are one row's, which several cores then share.

@@ -9,7 +9,7 @@ from rowfold._native import table_calls
 from rowfold._native.table_calls import Batch, Part
 from rowfold._native.torch_arrays import TORCH
 from rowfold._native.torch_compat import is_in_compiled_autograd
-from rowfold._native.torch_operators import is_transformed, untraced
+from rowfold._native.torch_operators import is_transformed, needs_grad, untraced
 from rowfold._tables import inputs, parts, steps
 from rowfold._tables.gradient import deposit
 from rowfold._torch.library import accumulator_dtype
@@ -27,7 +27,7 @@ def _is_small(weight: Tensor, ids: Tensor) -> bool:
 def look_up(weight: Tensor, ids: Tensor, padding: int | None, sparse: bool) -> Tensor:
     """`torch.nn.functional.embedding`."""
     try:
-        if not (weight.requires_grad and torch.is_grad_enabled()):
+        if not needs_grad(weight):
             return torch.embedding(weight, ids)
         weight.__dict__.setdefault(steps.PATH, None)
         # Torch would sum a half type's repeats in that type.
@@ -48,7 +48,7 @@ def pool(
     sparse: bool,
 ) -> Tensor:
     """The sums or means of `bags`: by rowfold's kernel if they are given as a `batch` too."""
-    if weight.requires_grad and torch.is_grad_enabled():
+    if needs_grad(weight):
         weight.__dict__.setdefault(steps.PATH, None)
     out: Tensor = _Bags.apply(weight, *bags, batch, is_mean, sparse)
     return out

@@ -9,7 +9,7 @@ from torch import Tensor
 from rowfold._native.arrays import FLOATS
 from rowfold._native.table_calls import MAX_TABLE_DIM, MAX_TABLE_ROWS
 from rowfold._native.torch_arrays import DTYPES, PLAIN, TORCH, missing_backend
-from rowfold._native.torch_operators import is_transformed
+from rowfold._native.torch_operators import is_transformed, needs_grad
 from rowfold._tables import inputs, lookups
 from rowfold._torch.library import in_forward_mode
 
@@ -17,7 +17,7 @@ _FLOATS = frozenset(DTYPES[name] for name in FLOATS)
 
 
 def _takes(table: Any, weight: Any, ids: Tensor) -> bool:
-    if type(weight) not in PLAIN or not (weight.requires_grad and torch.is_grad_enabled()):
+    if type(weight) not in PLAIN or not needs_grad(weight):
         return False
     if type(ids) is not Tensor or table.scale_grad_by_freq:
         return False

@@ -85,7 +85,7 @@ def look_up(
         identity += (index, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         stamp.append(_digest(tensor) if index is None else _version(tensor, compiled))
     arrays, is_stamped = _arrays_of(tensors[0]), None not in stamp
-    capturing = isinstance(arrays, torch_arrays.CudaArrays) and arrays.is_capturing()
+    capturing = arrays.is_capturing()
     if capturing and not is_stamped:
         raise RuntimeError(
             f"while a CUDA graph is being captured, rowfold cannot tell whether {label[0]} has "

@@ -11,7 +11,7 @@ from torch import Tensor
 from rowfold._native.arrays import FLOATS
 from rowfold._native.table_calls import Part, UpdateOptions
 from rowfold._native.torch_arrays import PLAIN, missing_backend
-from rowfold._native.torch_operators import is_transformed
+from rowfold._native.torch_operators import is_transformed, needs_grad
 from rowfold._tables import inputs, lookups, parts
 from rowfold._torch.library import accumulator_dtype, in_forward_mode
 from rowfold.embedding import _habits
@@ -136,7 +136,7 @@ class SingleTable(FusedTables):
         bound = self._handle.param_groups[0]["max_gradient"] if clips else None
         if is_in_backward():  # A checkpoint is running it again.
             pending_for(self, self._update_once)
-        if weight.requires_grad and torch.is_grad_enabled():
+        if needs_grad(weight):
             _habits.check_forward(self)
             offsets = None if bags.offsets is None else bags.offsets.clone()
             bags = bags._replace(ids=bags.ids.clone(), offsets=offsets)

@@ -9,6 +9,7 @@
 #include "draws.h"
 #include "support/embedding.h"
 #include "support/errors.h"
+#include "updates.h"
 
 namespace rowfold::test {
 namespace {
@@ -16,7 +17,6 @@ namespace {
 namespace simt = ascend::simt;
 using emulator::Order;
 using enum Optimizer;
-constexpr std::array kOptimizers{kSgd, kAdagrad, kRowwiseAdagrad, kAdam};
 constexpr std::array kOrders{Order::kForward, Order::kReverse, Order::kShuffle};
 
 static_assert(int(Pooling::kSum) == simt::kSum && int(Pooling::kMean) == simt::kMean &&
@@ -43,20 +43,6 @@ simt::Tables tables_of(const Lookups& lookups) {
   std::vector<simt::TableShape> shapes;
   for (const auto [rows, dim] : lookups.tables) shapes.push_back({rows, dim});
   return {shapes, lookups.feature_tables};
-}
-
-/// The weights and the two states of all tables.
-std::array<Array, 3> starting_arrays(const std::vector<Table>& tables, Optimizer optimizer) {
-  const std::array kinds{StateKind::kElement, first_state(optimizer), second_state(optimizer)};
-  Random random(2);
-  std::array<Array, 3> arrays;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (kinds[i] == StateKind::kNone) continue;
-    int64_t size = 0;
-    for (const auto [rows, dim] : tables) size += kinds[i] == StateKind::kRow ? rows : rows * dim;
-    arrays[i] = Array(DType::kFloat32, {size}).fill([&] { return 2 + random.real(); });
-  }
-  return arrays;
 }
 
 /// What a step did.
@@ -93,9 +79,7 @@ Seen check(const Lookups& lookups, const UpdateOptions& o, bool weighted, const 
 
   Seen seen{};
   npu::thread_counts() = {};
-  simt::launch_update(chip(), tables,
-                      {int(o.optimizer), o.learning_rate, o.eps, o.beta1, o.beta2, o.step,
-                       o.l2_decay, o.weight_decay, o.max_gradient},
+  simt::launch_update(chip(), tables, step_options(o),
                       {.features = tables.features.data(),
                        .num_ids = ids.size(),
                        .batch_size = (offsets.size() - 1) / std::ssize(tables.features),
@@ -129,20 +113,6 @@ Seen check(const Lookups& lookups, const UpdateOptions& options, bool weighted =
   const Seen seen = check(lookups, options, weighted, lookups);
   EXPECT_EQ(seen.num_skipped, 0);
   return seen;
-}
-
-UpdateOptions plain(Optimizer optimizer) {
-  return {.optimizer = optimizer, .learning_rate = 0.5, .eps = 0.1, .beta1 = 0.5, .beta2 = 0.75};
-}
-
-UpdateOptions with_everything(Optimizer optimizer) {
-  UpdateOptions options = plain(optimizer);
-  options.step = 3;
-  options.l2_decay = 0.25;
-  options.weight_decay = 0.125;
-  options.max_gradient = 0.625;
-  options.frozen_row = 2;
-  return options;
 }
 
 enum class Ids : uint8_t { kAdjacent, kShuffled };
