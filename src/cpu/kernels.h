@@ -89,11 +89,6 @@ ROWFOLD_INLINE void copy_row(const From* from, To* to, int64_t size) {
   for_each_span<From>(size, [&](auto span) { store(to, span, load(from, span)); });
 }
 
-template <class A, class To>
-ROWFOLD_INLINE void scale_row(const A* from, A factor, To* to, int64_t size) {
-  for_each_span<A>(size, [&](auto span) { store(to, span, load(from, span) * factor); });
-}
-
 template <class A>
 ROWFOLD_INLINE void add_row(const A* from, A* to, int64_t size) {
   for_each_span<A>(size, [&](auto span) { store(to, span, load(to, span) + load(from, span)); });

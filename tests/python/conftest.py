@@ -13,7 +13,7 @@ import rowfold as rf  # noqa: E402
 from gpus import EMULATOR_VARIABLE, using_gpu  # noqa: E402
 from helpers import using_backend  # noqa: E402
 from rowfold._native import cuda  # noqa: E402
-from rowfold._torch import plan_cache  # noqa: E402
+from rowfold._torch import obstacles, plan_cache  # noqa: E402
 
 _KINDS = {"real": pytest.mark.gpu, "emulated": pytest.mark.emulated}
 
@@ -91,6 +91,12 @@ def device(request):
     kind, path = request.param
     with using_gpu(kind), cuda.preferring(path):
         yield "cuda" if kind == "real" else "cpu"
+
+
+@pytest.fixture
+def unwarned(monkeypatch):
+    """Forgets the warnings that are given only once."""
+    monkeypatch.setattr(obstacles, "_warned", set())
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """Runs a sweep on a GPU: in generated kernels where those suit, and otherwise on slabs."""
 
-import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +13,7 @@ from rowfold._native.keys import REVERSED
 from rowfold._native.nvrtc import CompileError
 from rowfold._native.torch_arrays import CudaArrays
 from rowfold._native.torch_plans import plan_of
+from rowfold._torch.obstacles import warn_once
 
 # With more multiplications for each edge, cuBLAS on a slab is the faster.
 _MOST_TERMS = 1024
@@ -40,7 +39,7 @@ class Kernels:
             except cuda_source.TooLargeError:
                 reasons |= dict.fromkeys(part, "its values are too wide for a kernel's registers")
             except CompileError as error:
-                _warn_once(f"rowfold is running messages on slabs: {error}")
+                warn_once(f"rowfold is running messages on slabs: {error}")
                 reasons |= dict.fromkeys(part, str(error).splitlines()[0])
         self.left = [y for y in sinks if y in reasons]
         self.reason = "; ".join(dict.fromkeys(reasons.values()))
@@ -80,8 +79,3 @@ def _by_direction(sinks: list[Value]) -> list[tuple[Level, list[Value]]]:
         return [(SOURCE, sinks)]
     parts = (SOURCE, by_source), (TARGET, [y for y in sinks if y not in by_source])
     return [(rows, part) for rows, part in parts if part]
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=2)

@@ -1,4 +1,4 @@
-"""What keeps a layer of PyG or DGL off the fast path, and the record of which path it took."""
+"""What keeps a layer off the fast path, and the record of which path it took."""
 
 import contextlib
 import warnings
@@ -38,7 +38,8 @@ def is_exactly(module: torch.nn.Module, cls: type) -> bool:
 def kernel_obstacle(x: Tensor, library: str = "PyG") -> str | None:
     """Why no kernel can run on `x` at this moment, whatever the layer."""
     if not x.is_cpu and (reason := missing_backend(x.device.type)):
-        _warn_once(f"rowfold's layers are running {library}'s own code: {reason}")
+        if not torch.compiler.is_compiling():
+            warn_once(f"rowfold's layers are running {library}'s own code: {reason}")
         return reason
     if not x.dtype.is_floating_point:
         return f"the features are {x.dtype}"
@@ -68,7 +69,8 @@ def noting_layers() -> Iterator[dict[int, Any]]:
         _noted.pop()
 
 
-def _warn_once(message: str) -> None:
-    if not torch.compiler.is_compiling() and message not in _warned:
+def warn_once(message: str) -> None:
+    """Python's own record of past warnings is lost whenever a library changes the filters."""
+    if message not in _warned:
         _warned.add(message)
         warnings.warn(message, stacklevel=2)

@@ -1,7 +1,5 @@
 """What `Embedding` and `EmbeddingBag` share: one table with torch's options."""
 
-import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,6 +12,7 @@ from rowfold._native.torch_arrays import PLAIN, missing_backend
 from rowfold._native.torch_operators import is_transformed, needs_grad
 from rowfold._tables import inputs, lookups, parts
 from rowfold._torch.library import accumulator_dtype, in_forward_mode
+from rowfold._torch.obstacles import warn_once
 from rowfold.embedding import _habits
 from rowfold.embedding._fused import FusedTables, allocate
 from rowfold.embedding._lookup import Lookup
@@ -22,6 +21,8 @@ from rowfold.embedding.enums import OptimType
 from rowfold.embedding.optimizer import FusedOptimizer
 
 _Module = TypeVar("_Module", bound="SingleTable")
+_ON_TORCH = "rowfold's embedding tables are running torch's code: "
+_NO_OPTIMIZER = "a traced or exported program has only the lookup, not its optimizer"
 
 
 class SingleTable(FusedTables):
@@ -105,7 +106,7 @@ class SingleTable(FusedTables):
         """Whether only torch's own code can serve: in a recorded program, or on this device."""
         if _is_recorded():
             if self.fused_optimizer is not None:
-                _warn_once("a traced or exported program has only the lookup, not its optimizer")
+                warn_once(_ON_TORCH + _NO_OPTIMIZER)
             return True
         is_unusual = is_transformed() or in_forward_mode() or type(self.weight) not in PLAIN
         if is_unusual and self.fused_optimizer is None:
@@ -116,7 +117,7 @@ class SingleTable(FusedTables):
         if self.fused_optimizer is not None:
             raise RuntimeError(f"a fused optimizer cannot run on {self.weight.device}: {reason}")
         if not self.weight.is_meta:
-            _warn_once(reason)
+            warn_once(_ON_TORCH + reason)
         return True
 
     def _bags(self, ids: Tensor, offsets: Tensor | None = None, mode: str = "none") -> Bags:
@@ -205,8 +206,3 @@ def _is_recorded() -> bool:
 def _on_gradient(tensor: Tensor, change: Callable[[Tensor], Tensor]) -> None:
     if tensor.requires_grad:
         tensor.register_hook(lambda grad: None if grad is None else change(grad))
-
-
-@functools.cache
-def _warn_once(reason: str) -> None:
-    warnings.warn(f"rowfold's embedding tables are running torch's code: {reason}", stacklevel=2)

@@ -66,8 +66,8 @@ def test_a_back_end_that_does_not_load_says_why(library):
     assert library.name in cuda.obstacle()
 
 
-def test_without_a_back_end_layers_warn_once_and_run_pyg(library, monkeypatch, fake_cuda):
-    monkeypatch.setattr(obstacles, "_warned", set())
+@pytest.mark.usefixtures("unwarned")
+def test_without_a_back_end_layers_warn_once_and_run_pyg(library, fake_cuda):
     layers = [on_cuda(rowfold.nn.SAGEConv(5, 4)) for _ in range(2)]
     x, edges = fake_cuda(7, 5), fake_cuda(2, 9, dtype=torch.int64)
     with warnings.catch_warnings(record=True) as caught, Devices() as seen:

@@ -13,7 +13,6 @@ from graph_cases import CASES, SMALL
 from helpers import assert_close, randn, with_gradients
 from layer_checks import LAYERS, assert_same_layer, layer_pair, share_weights
 from layer_table import Row
-from rowfold._torch import obstacles
 
 CASE = CASES["isolated"]
 X, EDGES = randn(7, 5, dtype=torch.float64), CASE.edge_index
@@ -209,8 +208,8 @@ def test_a_traced_layer_follows_its_edge_index(name):
     assert_close(traced(X, EDGES.flip(0) + 1), stock(X, EDGES.flip(0) + 1))
 
 
-def test_a_device_without_a_back_end_warns_once(monkeypatch):
-    monkeypatch.setattr(obstacles, "_warned", set())
+@pytest.mark.usefixtures("unwarned")
+def test_a_device_without_a_back_end_warns_once():
     layer = rowfold.nn.SAGEConv(5, 4).to("meta", X.dtype)
     with pytest.warns(UserWarning, match="no back end for meta") as warnings:
         outputs = [layer(X.to("meta"), EDGES.to("meta")) for _ in range(2)]

@@ -100,12 +100,12 @@ def test_a_small_graph_runs_as_stock_except_in_a_checkpoint(gpu, reentrant):
     assert "faster on torch's own kernels" in layer.fallback_reason
 
 
+@pytest.mark.usefixtures("unwarned")
 def test_a_failure_to_compile_runs_slabs_and_is_reported(gpu, monkeypatch, capsys):
     def fail(*_):
         raise nvrtc.CompileError("NVRTC did not load")
 
     monkeypatch.setattr(type(torch_arrays.arrays_on(0)), "machine_code", fail)
-    on_gpu._warn_once.cache_clear()
     layer, x = ResGatedGraphConv(3, 11).double().to(gpu.device), gpu.put(randn(8, 3, dtype=F64))
     expected = layer(x, gpu.put(EDGES))
     with pytest.warns(UserWarning, match="on slabs: NVRTC did not load"):

@@ -15,7 +15,7 @@ from embedding_cases import (
     updated_where,
 )
 from helpers import assert_close, assert_equal, assert_two_derivatives, every_half, raises, randn
-from rowfold.embedding import Embedding, EmbeddingBag, OptimType, _single
+from rowfold.embedding import Embedding, EmbeddingBag, OptimType
 
 IDS, CLOSED = random_bags([11], [9], seed=3)
 OFFSETS = CLOSED[:-1]
@@ -276,11 +276,11 @@ def test_ids_after_the_last_offset_are_in_no_bag(fused, mode):
 @pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
 @pytest.mark.parametrize("how", ["export", "trace"])
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.usefixtures("unwarned")
 def test_a_recorded_program_looks_up_other_ids(fused, kind, how):
     if how == "trace" and not hasattr(torch.jit, "trace"):
         pytest.skip("this torch has no torch.jit.trace")
     module = table(kind, **fused)
-    _single._warn_once.cache_clear()
     warns = pytest.warns(UserWarning, match="traced or exported program has only the lookup")
     with warns if fused else contextlib.nullcontext():
         program = (torch.jit.trace if how == "trace" else torch.export.export)(module, (GRID,))
