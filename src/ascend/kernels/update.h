@@ -1,10 +1,8 @@
 // The embedding backward pass: each row's one owner sums its gradients and updates it once.
-//
-// The formulas are those of core/formulas/optimizers.h. That header is C++20 and works on one row
-// through lambdas, so they are restated here as vector calls that each cover a whole tile of rows.
 #pragma once
 
 #include "fold.h"
+#include "optimizers.h"
 
 namespace rowfold::ascend {
 
@@ -47,7 +45,10 @@ class Update {
 
     old_ = old_queue_.DeQue<float>();
     new_ = new_queue_.AllocTensor<float>();
-    step(tile);
+    tile_ = tile;
+    const StepBuffers at{gradient_,       scratch_,         updated(kWeights),
+                         updated(kFirst), updated(kSecond), tile.size()};
+    Formulas<Update>(rule_, at, *this).step();
     old_queue_.FreeTensor(old_);
     new_queue_.EnQue(new_);
 
@@ -59,6 +60,9 @@ class Update {
   }
 
  private:
+  friend class Formulas<Update>;
+  static constexpr bool kInPlace = false;
+
   // A buffer holds a tile of weights, then one of each state.
   static constexpr int32_t kWeights = 0;
   static constexpr int32_t kFirst = 1;
@@ -77,100 +81,38 @@ class Update {
     return Tile{tile.first_segment, tile.rows, Columns{0, 1}};
   }
 
-  /// Turns the gradient into a direction, and steps along it.
-  __aicore__ inline void step(const Tile& tile) {
-    const int32_t size = tile.size();
-    if (rule_.l2_decay != 0) add_scaled(gradient_, part(old_, kWeights), rule_.l2_decay, size);
-    if (rule_.optimizer == kAdagrad) adagrad(size);
-    if (rule_.optimizer == kRowwiseAdagrad) rowwise_adagrad(tile);
-    if (rule_.optimizer == kAdam) adam(size);
-    scale(part(new_, kWeights), part(old_, kWeights), rule_.kept, size);
-    add_scaled(part(new_, kWeights), gradient_, -rule_.learning_rate, size);
+  __aicore__ inline Updated updated(int32_t array) const {
+    if (array > rule_.num_states) return {};
+    return {part(old_, array), part(new_, array)};
   }
 
-  __aicore__ inline void adagrad(int32_t size) {
-    square(scratch_, size);
-    accumulate(size);
-    divide_by_scratch(size);
-  }
-
-  __aicore__ inline void rowwise_adagrad(const Tile& tile) {
-    const Tile totals = tile_of(kFirst, tile);
+  __aicore__ inline int32_t mean_squares() {
+    const Tile totals = tile_of(kFirst, tile_);
     // Until they are due, the new weights and state are room to work in.
     const Floats squares = part(new_, kWeights);
     AscendC::Duplicate(scratch_, 0.0f, totals.size());
-    square(squares, tile.size());
-    for (int32_t row = 0; row < tile.rows; ++row) {
-      AscendC::ReduceSum(scratch_[totals.start_of(row)], squares[tile.start_of(row)],
-                         part(new_, kFirst), tile.columns.width);
+    AscendC::Mul(squares, gradient_, gradient_, tile_.size());
+    vector_barrier();
+    for (int32_t row = 0; row < tile_.rows; ++row) {
+      AscendC::ReduceSum(scratch_[totals.start_of(row)], squares[tile_.start_of(row)],
+                         part(new_, kFirst), tile_.columns.width);
       vector_barrier();
     }
-    scale(scratch_, scratch_, rule_.inverse_width, totals.size());
-    accumulate(totals.size());
+    AscendC::Muls(scratch_, scratch_, rule_.inverse_width, totals.size());
+    vector_barrier();
+    return totals.size();
+  }
 
+  __aicore__ inline void divide_gradients() {
+    const Tile totals = tile_of(kFirst, tile_);
     synchronize<AscendC::HardEvent::V_S>();
-    for (int32_t row = 0; row < tile.rows; ++row) {
-      const Floats gradient = gradient_[tile.start_of(row)];
+    for (int32_t row = 0; row < tile_.rows; ++row) {
+      const Floats gradient = gradient_[tile_.start_of(row)];
       const float factor = 1.0f / scratch_.GetValue(totals.start_of(row));
-      AscendC::Muls(gradient, gradient, factor, tile.columns.width);
+      AscendC::Muls(gradient, gradient, factor, tile_.columns.width);
     }
     vector_barrier();
     synchronize<AscendC::HardEvent::S_V>();
-  }
-
-  __aicore__ inline void adam(int32_t size) {
-    square(scratch_, size);
-    average(kFirst, rule_.first, gradient_, size);
-    average(kSecond, rule_.second, scratch_, size);
-    root_plus_eps(scratch_, size);
-    divide_by_scratch(size);
-  }
-
-  /// Takes `values` into a state's moving average, and leaves the unbiased average in their place.
-  __aicore__ inline void average(int32_t array, const MovingAverage& rates, const Floats& values,
-                                 int32_t size) {
-    scale(part(new_, array), part(old_, array), rates.keep, size);
-    add_scaled(part(new_, array), values, rates.take, size);
-    scale(values, part(new_, array), rates.unbias, size);
-  }
-
-  /// Adds the scratch tile to Adagrad's sums, and leaves the divisors in its place.
-  __aicore__ inline void accumulate(int32_t size) {
-    AscendC::Add(part(new_, kFirst), part(old_, kFirst), scratch_, size);
-    vector_barrier();
-    root_plus_eps(part(new_, kFirst), size);
-  }
-
-  __aicore__ inline void root_plus_eps(const Floats& from, int32_t size) {
-    // Sqrt is documented only for positive numbers. The least normal one changes no sum above
-    // 1e-30.
-    AscendC::Adds(scratch_, from, 0x1p-126f, size);
-    vector_barrier();
-    AscendC::Sqrt(scratch_, scratch_, size);
-    vector_barrier();
-    AscendC::Adds(scratch_, scratch_, rule_.eps, size);
-    vector_barrier();
-  }
-
-  __aicore__ inline void square(const Floats& to, int32_t size) {
-    AscendC::Mul(to, gradient_, gradient_, size);
-    vector_barrier();
-  }
-
-  __aicore__ inline void divide_by_scratch(int32_t size) {
-    AscendC::Div(gradient_, gradient_, scratch_, size);
-    vector_barrier();
-  }
-
-  __aicore__ inline void scale(const Floats& to, const Floats& from, float factor, int32_t size) {
-    AscendC::Muls(to, from, factor, size);
-    vector_barrier();
-  }
-
-  __aicore__ inline void add_scaled(const Floats& to, const Floats& from, float factor,
-                                    int32_t size) {
-    AscendC::Axpy(to, from, factor, size);
-    vector_barrier();
   }
 
   template <AscendC::HardEvent kEvent>
@@ -193,6 +135,7 @@ class Update {
   Floats scratch_;
   Floats old_;
   Floats new_;
+  Tile tile_{};
 };
 
 __aicore__ inline void update(const FoldAddresses& at, const TableAddresses& table,
