@@ -41,20 +41,23 @@ uint8_t* input(const void* array) {
 }
 
 uint8_t* output(const std::string& name, void* array, bool is_needed = true) {
-  if (is_needed != (array != nullptr)) {
-    throw std::invalid_argument(is_needed ? name + " is missing"
-                                          : "this optimizer takes no " + name);
-  }
-  const uintptr_t offset = reinterpret_cast<uintptr_t>(array) % (kLineFloats * sizeof(float));
-  require(offset == 0, name + " must start at offset 0 of a 64-byte line", offset);
+  check_array(name, array, is_needed);
+  check_aligned(name, array);
   return input(array);
+}
+
+void check_plan(const DevicePlan& plan, const Chip& chip) {
+  check_cores(plan.cores, chip);
+  check_array("plan.stages", plan.stages);
+  check_array("plan.segments", plan.segments);
+  check_array("plan.edges", plan.edges);
 }
 
 }  // namespace
 
 void launch_spmm(const Chip& chip, const SpmmLaunch& args, void* stream) {
   const DevicePlan& plan = args.plan;
-  check_cores(plan.cores, chip);
+  check_plan(plan, chip);
   const FoldTiling tiling =
       spmm_tiling(chip, args.width, args.edge_weight != nullptr, args.is_half);
   uint8_t* const out = output("out", args.out);
@@ -68,6 +71,9 @@ void launch_spmm(const Chip& chip, const SpmmLaunch& args, void* stream) {
 void launch_weight_gradient(const Chip& chip, const WeightGradientLaunch& args, void* stream) {
   if (args.num_edges == 0) return;
   const DotTiling tiling = dot_tiling(chip, args.num_edges, args.width, args.is_half);
+  check_array("edges", args.edges);
+  check_array("x", args.x);
+  check_array("grad_out", args.grad_out);
   uint8_t* const grad_weight = output("grad_weight", args.grad_weight);
   const auto cores = static_cast<uint32_t>(cores_of(tiling));
   ROWFOLD_ASCEND_LAUNCH(rowfold_launched_weight_gradient, cores, stream)
@@ -77,7 +83,7 @@ void launch_weight_gradient(const Chip& chip, const WeightGradientLaunch& args, 
 void launch_update(const Chip& chip, const StepOptions& options, const UpdateLaunch& args,
                    void* stream) {
   const DevicePlan& plan = args.plan;
-  check_cores(plan.cores, chip);
+  check_plan(plan, chip);
   const UpdateTiling tiling =
       update_tiling(chip, args.dim, args.sample_weights != nullptr, options);
   uint8_t* const weights = output("weights", args.weights);

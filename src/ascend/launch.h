@@ -2,7 +2,8 @@
 //
 // Arrays are contiguous, and float32 unless `is_half` says otherwise. Those that are written have
 // to start on a 64-byte line, as aclrtMalloc's do. A bad argument throws std::invalid_argument
-// before anything is queued.
+// before anything is queued. A plan lies on the device, so nothing checks that the arrays are as
+// large as it needs, or that the rows which it gathers are there at all.
 #pragma once
 
 #include "ascend/tiling.h"

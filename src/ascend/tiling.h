@@ -34,6 +34,20 @@ void require(bool holds, const std::string& what, T found) {
   if (!holds) throw std::invalid_argument(what + ", got " + std::to_string(found));
 }
 
+inline void check_array(const std::string& name, const void* array, bool is_needed = true) {
+  if (is_needed == (array != nullptr)) return;
+  throw std::invalid_argument(is_needed ? name + " is missing" : "this optimizer takes no " + name);
+}
+
+inline void check_aligned(const std::string& name, const void* array) {
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(array) % kLineBytes;
+  require(offset == 0, name + " must start at offset 0 of a 64-byte line", offset);
+}
+
+inline void check_width(int64_t width) {
+  require(width >= 1 && width <= 1 << 24, "a row must have from 1 to 2^24 elements", width);
+}
+
 /// A core that had to wait for a free one would never reach SyncAll.
 inline void check_cores(int64_t cores, const Chip& chip) {
   require(cores >= 1 && cores <= chip.vector_cores,
@@ -52,7 +66,7 @@ inline int64_t workspace_bytes(int64_t cores, int64_t width) {
 
 /// The elements of each of `tiles` float32 buffers.
 inline int32_t tile_size(const Chip& chip, int64_t tiles, int64_t width, bool is_half) {
-  require(width >= 1 && width <= 1 << 24, "a row must have from 1 to 2^24 elements", width);
+  check_width(width);
   const int64_t block = is_half ? kBlockHalves : kBlockFloats;
   const int64_t blocks = chip.ub_bytes / int64_t{sizeof(float)} / block / tiles;
   require(blocks >= 1, "the unified buffer must hold " + std::to_string(tiles) + " blocks",

@@ -231,6 +231,12 @@ TEST_F(Spmm, BadArgumentsAreRefused) {
   };
   EXPECT_TRUE(throws("1 to 5 vector cores", [&] { launch(too_many, 1, at); }));
   EXPECT_TRUE(throws("a row must have", [&] { launch(fits, 0, at); }));
+  using ascend::DevicePlan;
+  for (const auto matrix : {&DevicePlan::stages, &DevicePlan::segments, &DevicePlan::edges}) {
+    ascend::SpmmLaunch args{fits.view(), 1, at, nullptr, at, at};
+    args.plan.*matrix = nullptr;
+    EXPECT_TRUE(throws("is missing", [&] { ascend::launch_spmm(chip(), args, nullptr); }));
+  }
   EXPECT_TRUE(throws("out is missing", [&] { launch(fits, 1, nullptr); }));
   EXPECT_TRUE(throws("64-byte line", [&] { launch(fits, 1, at + 32); }));
 

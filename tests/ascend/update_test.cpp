@@ -210,6 +210,9 @@ TEST_F(EmbeddingUpdate, BadArgumentsAreRefused) {
   EXPECT_TRUE(refuses("learning_rate must be", {.learning_rate = -1}));
   EXPECT_TRUE(refuses("beta2 must be", {.beta2 = 1}));
   EXPECT_TRUE(refuses("step must be", {.step = 0}));
+  EXPECT_TRUE(throws("plan.stages is missing", [&] {
+    ascend::launch_update(chip(), {}, {{1}, 4, at, nullptr, at, nullptr, nullptr, at}, nullptr);
+  }));
 }
 
 }  // namespace

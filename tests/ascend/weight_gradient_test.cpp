@@ -88,6 +88,13 @@ TEST_F(WeightGradient, BadArgumentsAreRefused) {
   };
   EXPECT_TRUE(throws("64-byte line", [&] { launch(20, out.data() + 4); }));
   EXPECT_TRUE(throws("at least 1 edge", [&] { launch(-1, out.data()); }));
+  using Launch = ascend::WeightGradientLaunch;
+  for (const auto input : {&Launch::edges, &Launch::x, &Launch::grad_out}) {
+    Launch args{plan.data(), 20, 4, rows.data(), rows.data(), out.data()};
+    args.*input = nullptr;
+    EXPECT_TRUE(
+        throws("is missing", [&] { ascend::launch_weight_gradient(chip(), args, nullptr); }));
+  }
 
   const auto runs = [&](int64_t columns, int64_t width, ge::DataType dtype, int64_t results) {
     return run_operator("RowfoldWeightGradient",

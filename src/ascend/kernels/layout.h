@@ -9,8 +9,9 @@ namespace rowfold::ascend {
 /// Operands in the unified buffer (UB) start on a 32-byte block.
 constexpr int32_t kBlockFloats = 8;
 constexpr int32_t kBlockHalves = 16;
-/// A 64-byte cache line.
-constexpr int32_t kLineFloats = 16;
+/// A cache line.
+constexpr int32_t kLineBytes = 64;
+constexpr int32_t kLineFloats = kLineBytes / sizeof(float);
 /// This many rows, of any width, fill whole lines even in float16.
 constexpr int32_t kGroupRows = 32;
 /// The most rows in one DataCopyPad.

@@ -46,7 +46,6 @@ __global__ __vector__ void rowfold_simt_step(simt::Problem p, rowfold::ascend::U
 namespace rowfold::ascend::simt {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
 /// Of the unified buffer's 256 KiB, this leaves the threads' data cache its largest size.
 constexpr int64_t kMostUbBytes = 120 << 10;
 
@@ -81,11 +80,6 @@ void point(Pointer& pointer, const void* array, int64_t offset = 0) {
   pointer = (Pointer)(static_cast<const uint8_t*>(array) + offset);
 }
 
-void check_array(const std::string& name, const void* array, bool is_needed = true) {
-  if (is_needed == (array != nullptr)) return;
-  throw std::invalid_argument(is_needed ? name + " is missing" : "this optimizer takes no " + name);
-}
-
 void check_batch(const Tables& tables, const UpdateLaunch& args) {
   const auto num_features = static_cast<int64_t>(tables.features.size());
   require(args.batch_size >= (args.num_ids == 0 ? 0 : 1) && args.batch_size <= INT32_MAX,
@@ -110,8 +104,7 @@ void check_arrays(const UpdateLaunch& args, int32_t num_states) {
   check_array("second_state", args.second_state, num_states > 1);
   check_array("owners", args.owners);
   check_array("workspace", args.workspace);
-  const uintptr_t offset = reinterpret_cast<uintptr_t>(args.workspace) % kLineBytes;
-  require(offset == 0, "workspace must start at offset 0 of a 64-byte line", offset);
+  check_aligned("workspace", args.workspace);
 }
 
 Problem problem_of(const Tables& tables, const UpdateLaunch& args, const Workspace& at) {
@@ -153,7 +146,7 @@ Tables::Tables(const std::vector<TableShape>& shapes, const std::vector<int64_t>
   for (const auto [rows, dim] : shapes) {
     require(rows >= 0 && rows <= INT32_MAX - total_rows,
             "a table must have at least 0 rows, and all together under 2^31", rows);
-    require(dim >= 1 && dim <= 1 << 24, "a row must have from 1 to 2^24 elements", dim);
+    check_width(dim);
     tables.push_back({total_rows, rows, total_weights, dim, 0});
     total_rows += rows;
     total_weights += rows * dim;
