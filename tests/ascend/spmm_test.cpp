@@ -118,6 +118,28 @@ TEST_F(Spmm, Float16IsSummedAndWeightedInFloat32) {
   EXPECT_EQ(actual.get(edges.edges[0].target), 4002);
 }
 
+TEST_F(Spmm, OnlyAFloat16ResultCanOverflow) {
+  // The cores' pieces reach 13 million, with either sign.
+  const EdgeList edges = star_graph(1000);
+  const UploadedPlan plan(ascend::plan_spmm(edges.plan(), Reduce::kSum, false, 5));
+  const npu::Memory x =
+      upload(Array(DType::kFloat16, {edges.num_src, 1}).fill([] { return 0x1p15; }));
+  const auto sum = [&](int positive) {
+    std::vector<float> signs(1000, -2);
+    std::fill_n(signs.begin(), positive, 2);
+    const Array actual(DType::kFloat16, {edges.num_dst, 1});
+    const npu::Memory weights(signs), out = upload(actual);
+    const npu::Memory workspace(ascend::workspace_bytes(plan.cores, 1));
+    ascend::launch_spmm(
+        chip(), {plan.view(), 1, x.data(), weights.data(), out.data(), workspace.data(), true},
+        nullptr);
+    download(out, actual);
+    return actual.get(edges.edges[0].target);
+  };
+  EXPECT_EQ(sum(500), 0);
+  EXPECT_EQ(sum(501), INFINITY);
+}
+
 TEST_F(Spmm, RandomChipsGraphsAndWidths) {
   for_each_seed(200, [](Dice& dice) {
     const DType dtype = dice.pick({DType::kFloat32, DType::kFloat16});

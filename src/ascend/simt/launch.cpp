@@ -33,8 +33,12 @@ __global__ __vector__ void rowfold_simt_write(simt::Problem p) {
   simt::run_threads<simt::write_owners>(p);
 }
 
+__global__ __vector__ void rowfold_simt_group(simt::Problem p) {
+  simt::run_threads<simt::group_spills>(p);
+}
+
 __global__ __vector__ void rowfold_simt_add(simt::Problem p) {
-  simt::run_threads<simt::add_repeats>(p);
+  simt::run_threads<simt::add_spills>(p);
 }
 
 __global__ __vector__ void rowfold_simt_step(simt::Problem p, rowfold::ascend::UpdateTiling rule,
@@ -55,9 +59,12 @@ struct Workspace {
     require(num_ids >= 0 && num_ids <= INT32_MAX, "num_ids must be from 0 to 2^31 - 1", num_ids);
     const int64_t most_owners = std::min(num_ids, tables.total_rows);
     num_owners = take<uint32_t>(1);
+    num_spills = take<uint32_t>(1);
     keys = take<uint32_t>(num_ids);
     records = take<Record>(num_ids);
     places = take<uint32_t>(num_ids);
+    turns = take<uint32_t>(num_ids);
+    spills = take<uint32_t>(num_ids);
     owner_positions = take<uint32_t>(most_owners);
     repeats = take<Repeats>(most_owners);
     sums = take<float>(most_owners * tables.width);
@@ -71,7 +78,8 @@ struct Workspace {
   }
 
   int64_t bytes = 0;
-  int64_t num_owners, keys, records, places, owner_positions, repeats, sums;
+  int64_t num_owners, num_spills, keys, records, places, turns, spills, owner_positions, repeats,
+      sums;
 };
 
 /// Only a cast in C's style may change the address space.
@@ -120,9 +128,12 @@ Problem problem_of(const Tables& tables, const UpdateLaunch& args, const Workspa
   point(p.owners, args.owners);
   point(p.num_skipped, args.num_skipped);
   point(p.num_owners, args.workspace, at.num_owners);
+  point(p.num_spills, args.workspace, at.num_spills);
   point(p.keys, args.workspace, at.keys);
   point(p.records, args.workspace, at.records);
   point(p.places, args.workspace, at.places);
+  point(p.turns, args.workspace, at.turns);
+  point(p.spills, args.workspace, at.spills);
   point(p.owner_positions, args.workspace, at.owner_positions);
   point(p.repeats, args.workspace, at.repeats);
   point(p.sums, args.workspace, at.sums);
@@ -195,6 +206,7 @@ void launch_update(const Chip& chip, const Tables& tables, const StepOptions& op
   ROWFOLD_ASCEND_LAUNCH(rowfold_simt_claim, claiming, stream)(p);
   ROWFOLD_ASCEND_LAUNCH(rowfold_simt_list, bare, stream)(p);
   ROWFOLD_ASCEND_LAUNCH(rowfold_simt_write, bare, stream)(p);
+  ROWFOLD_ASCEND_LAUNCH(rowfold_simt_group, bare, stream)(p);
   ROWFOLD_ASCEND_LAUNCH(rowfold_simt_add, bare, stream)(p);
   ROWFOLD_ASCEND_LAUNCH(rowfold_simt_step, stepping, stream)(p, rule, buffer_floats);
 }

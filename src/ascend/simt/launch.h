@@ -47,7 +47,9 @@ struct UpdateLaunch {
   void* first_state = nullptr;
   void* second_state = nullptr;
   void* owners = nullptr;  ///< int32 [all rows] of zeros, which are zeros again afterwards.
-  /// Optional: int32 [1]. An id that is outside its table, or in no bag, is skipped, and adds 1.
+  /// Optional: int32 [1]. An id is skipped, and adds 1, if it is outside its table, in no bag, or
+  /// in a bag that reaches outside the ids. It still counts in the length of a mean. Where offsets
+  /// decrease, an id that several bags cover is taken once at most, and may go uncounted.
   void* num_skipped = nullptr;
   void* workspace = nullptr;  ///< Of workspace_bytes(tables, num_ids), on a 64-byte line.
 };

@@ -32,11 +32,12 @@ struct Record {
   int32_t feature;
 };
 
-constexpr uint32_t kMostListed = 15;
+constexpr uint32_t kMostListed = 14;
 
-/// The repeats that a row's owner sums with its own gradient. They fill a cache line.
+/// The repeats that a row's owner sums with its own gradient. The others *spill*.
 struct Repeats {
-  uint32_t count;  ///< It may pass kMostListed.
+  uint32_t count;        ///< With those that spill.
+  uint32_t first_spill;  ///< Where those lie side by side in Problem::spills.
   uint32_t positions[kMostListed];
 };
 

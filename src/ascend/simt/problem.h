@@ -20,9 +20,12 @@ struct Problem {
 
   // The workspace. A lookup has a *position* in the batch, and its row a *place* among the owners.
   __gm__ uint32_t* num_owners;
+  __gm__ uint32_t* num_spills;
   __gm__ uint32_t* keys;  ///< By position: the row among all tables' rows, or kNoKey.
   __gm__ Record* records;
-  __gm__ uint32_t* places;  ///< By position; kNoKey for a lookup that is skipped or listed.
+  __gm__ uint32_t* places;  ///< By position, for an owner or a repeat that spills.
+  __gm__ uint32_t* turns;   ///< By position: a spill's number among its row's repeats, or else 0.
+  __gm__ uint32_t* spills;  ///< Their positions.
   __gm__ uint32_t* owner_positions;
   __gm__ Repeats* repeats;
   __gm__ float* sums;  ///< A row of `width` for each place, padded with zeros.

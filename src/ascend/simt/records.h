@@ -32,7 +32,8 @@ ROWFOLD_DEVICE uint32_t record_lookup(const Problem& p, int64_t position) {
   const int64_t id = index_at(p, p.ids, position);
   const int64_t number = bag / p.batch_size;
   __gm__ const Feature* feature = p.features + number;
-  if (id < 0 || id >= feature->rows || start < 0 || position < start || position >= end) {
+  const bool is_in_bag = 0 <= start && start <= position && position < end && end <= p.num_ids;
+  if (id < 0 || id >= feature->rows || !is_in_bag) {
     if (p.num_skipped != nullptr) Warp::add(p.num_skipped, 1);
     return kNoKey;
   }
@@ -48,10 +49,13 @@ ROWFOLD_DEVICE uint32_t record_lookup(const Problem& p, int64_t position) {
 }
 
 ROWFOLD_THREADS void record_lookups(Problem p) {
-  if (thread_in_grid() == 0) *p.num_owners = 0;
+  if (thread_in_grid() == 0) {
+    *p.num_owners = 0;
+    *p.num_spills = 0;
+  }
   for (int64_t position = thread_in_grid(); position < p.num_ids; position += threads_in_grid()) {
     p.keys[position] = record_lookup(p, position);
-    p.places[position] = kNoKey;
+    p.turns[position] = 0;
   }
 }
 

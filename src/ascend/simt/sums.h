@@ -1,5 +1,5 @@
 // The two passes that sum each row's gradients. Owners write, so nothing has to be cleared, and
-// the repeats that found no room in a list then add. A warp's lanes take a row's columns.
+// the repeats that spilled from a list then add. A warp's lanes take a row's columns.
 #pragma once
 
 #include "ascend/simt/problem.h"
@@ -15,14 +15,18 @@ ROWFOLD_DEVICE float gradient_of(const Problem& p, int64_t position, int32_t col
   return record->factor * value;
 }
 
+/// It also sets room aside for each row's spills.
 ROWFOLD_THREADS void write_owners(Problem p) {
   const int64_t count = *p.num_owners;
   for (int64_t place = thread_in_grid() / kLanes; place < count;
        place += threads_in_grid() / kLanes) {
     const uint32_t owner = p.owner_positions[place];
     const int64_t dim = p.feature_of(owner)->dim;
-    __gm__ const Repeats* list = p.repeats + place;
+    __gm__ Repeats* list = p.repeats + place;
     const uint32_t listed = list->count < kMostListed ? list->count : kMostListed;
+    if (Warp::lane() == 0 && list->count > listed) {
+      list->first_spill = Warp::add(p.num_spills, list->count - listed);
+    }
     for (int32_t column = Warp::lane(); column < p.width; column += kLanes) {
       float sum = 0;
       if (column < dim) {
@@ -34,29 +38,27 @@ ROWFOLD_THREADS void write_owners(Problem p) {
   }
 }
 
-/// Adds the lookups of one row that `lanes` name, counting from `first`, with one atomic a column.
-ROWFOLD_DEVICE void add_lookups(const Problem& p, int64_t first, uint32_t lanes, int64_t place) {
-  const int64_t dim = p.feature_of(p.owner_positions[place])->dim;
+/// Adds `count` spills of one row, from `first` on, with one atomic a column.
+ROWFOLD_DEVICE void add_run(const Problem& p, int64_t first, uint32_t count) {
+  const int64_t place = p.places[p.spills[first]];
+  const int64_t dim = p.feature_of(p.spills[first])->dim;
   for (int32_t column = Warp::lane(); column < dim; column += kLanes) {
     float sum = 0;
-    for (uint32_t rest = lanes; rest != 0; rest &= rest - 1) {
-      sum += gradient_of(p, first + Warp::first(rest), column);
-    }
+    for (uint32_t i = 0; i < count; ++i) sum += gradient_of(p, p.spills[first + i], column);
     asc_atomic_add(p.sums + place * p.width + column, sum);
   }
 }
 
-ROWFOLD_THREADS void add_repeats(Problem p) {
-  for (int64_t first = thread_in_grid() - Warp::lane(); first < p.num_ids;
-       first += threads_in_grid()) {
-    const int64_t position = first + Warp::lane();
-    const uint32_t mine = position < p.num_ids ? p.places[position] : kNoKey;
-    const bool waits = mine != kNoKey && p.owner_positions[mine] != position;
-    for (uint32_t waiting = Warp::ballot(waits); waiting != 0;) {
-      const uint32_t place = Warp::shuffle(mine, Warp::first(waiting));
-      const uint32_t same = Warp::ballot(waits && mine == place);
-      add_lookups(p, first, same, place);
-      waiting &= ~same;
+/// A warp takes 32 spills at a time.
+ROWFOLD_THREADS void add_spills(Problem p) {
+  const int64_t count = *p.num_spills;
+  for (int64_t first = thread_in_grid() - Warp::lane(); first < count; first += threads_in_grid()) {
+    const int64_t spill = first + Warp::lane();
+    const uint32_t place = spill < count ? p.places[p.spills[spill]] : kNoKey;
+    for (uint32_t waiting = Warp::ballot(place != kNoKey); waiting != 0;) {
+      const uint32_t lanes = next_peers(place, waiting);
+      add_run(p, first + Warp::first(lanes), Warp::count(lanes));
+      waiting &= ~lanes;
     }
   }
 }

@@ -58,6 +58,11 @@ ROWFOLD_DEVICE int64_t threads_in_grid() {
   return int64_t{gridDim.x} * kThreads;
 }
 
+/// The lanes that hold the same key as the first of those `waiting`.
+ROWFOLD_DEVICE uint32_t next_peers(uint32_t key, uint32_t waiting) {
+  return Warp::ballot(key == Warp::shuffle(key, Warp::first(waiting)));
+}
+
 /// Threads overlap with vector calls as those do with each other, so what follows waits for them.
 template <auto kFunction, class... Args>
 __aicore__ inline void run_threads(const Args&... args) {

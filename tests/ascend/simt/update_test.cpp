@@ -1,6 +1,8 @@
 #include <emulator/control.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 #include <numeric>
 
@@ -167,9 +169,18 @@ TEST_F(SimtUpdate, ARowsListMayBeJustFullOrOverflow) {
     };
     EXPECT_EQ(float_adds(1 + simt::kMostListed, Ids::kShuffled), 0);
     EXPECT_EQ(float_adds(2 + simt::kMostListed, Ids::kShuffled), 7 * 3);
-    // A warp adds its lookups of a hot row together.
-    EXPECT_LE(float_adds(10 * simt::kLanes, Ids::kAdjacent), 7 * 3 * 10);
+    // A warp adds 32 lookups of a hot row together, wherever they are in the batch.
+    for (const Ids ids : {Ids::kAdjacent, Ids::kShuffled}) {
+      EXPECT_EQ(float_adds(1 + simt::kMostListed + 10 * simt::kLanes, ids), 7 * 3 * 10);
+    }
   }
+}
+
+TEST_F(SimtUpdate, ARowMayBeRepeatedInEveryBlock) {
+  emulator::set_order(Order::kShuffle);
+  Lookups lookups = repeated({2, 3}, 2, 4200, Ids::kShuffled);
+  lookups.pooling = Pooling::kMean;
+  EXPECT_EQ(check(lookups, plain(kAdam), true).stores[0], std::vector<int>(6, 1));
 }
 
 TEST_F(SimtUpdate, KeysThatOverflowTheSeenTableStillHaveOneOwner) {
@@ -208,27 +219,37 @@ npu::ThreadCounts count_plain_form(const Lookups& lookups) {
   return npu::thread_counts();
 }
 
+// The table in docs/ascend.md. The counts vary a little with the order in which cores run.
 TEST_F(SimtUpdate, EightLookupsARowNeedAnEighthOfTheAtomics) {
   use_atlas_350();
   constexpr int64_t kRows = 2048;
   const Table table{2 * kRows, 32};
-  Lookups drawn{{table}, {0}};
   Random random(5);
-  while (std::ssize(drawn.ids) < 8 * kRows) drawn.add_bag(16, [&] { return random.below(kRows); });
-  const npu::ThreadCounts before = count_plain_form(drawn);
+  const auto drawn = [&](auto draw) {
+    Lookups lookups{{table}, {0}};
+    while (std::ssize(lookups.ids) < 8 * kRows) lookups.add_bag(16, draw);
+    return lookups;
+  };
+  const Lookups even = drawn([&] { return random.below(kRows); });
+  const Lookups skewed = drawn([&] {
+    return std::floor(std::pow(kRows + 1, double(random.below(1 << 20)) / (1 << 20))) - 1;
+  });
+  const npu::ThreadCounts before = count_plain_form(even);
+  EXPECT_EQ(before.global_atomics(), 540'672);
 
-  const auto count = [&](const char* name, const Lookups& lookups) {
+  const auto expect = [&](const char* name, const Lookups& lookups, double all, double on_flags) {
     const npu::ThreadCounts after = check(lookups, plain(kSgd)).threads;
     std::cout << name << ": " << after.global_atomics() << " global atomics (" << after.swaps
               << " on flags, " << after.float_adds << " on floats), against the plain form's "
               << before.global_atomics() << " (" << before.swaps << " on flags)\n";
     EXPECT_LE(8 * after.global_atomics(), before.global_atomics()) << name;
-    return after;
+    EXPECT_NEAR(double(after.global_atomics()), all, 0.05 * all) << name;
+    EXPECT_NEAR(double(after.swaps), on_flags, 0.05 * on_flags) << name;
   };
-  // A row's flag is tried once by each block that has it.
-  EXPECT_EQ(8 * count("adjacent", repeated(table, kRows, 8, Ids::kAdjacent)).swaps, before.swaps);
-  count("shuffled", repeated(table, kRows, 8, Ids::kShuffled));
-  count("drawn at random", drawn);
+  expect("adjacent", repeated(table, kRows, 8, Ids::kAdjacent), 4600, 2048);
+  expect("shuffled", repeated(table, kRows, 8, Ids::kShuffled), 22'000, 7400);
+  expect("drawn evenly", even, 22'000, 7100);
+  expect("drawn by Zipf's law", skewed, 29'600, 4100);
 }
 
 TEST_F(SimtUpdate, EachRowAndItsStateAreReadAndWrittenOnce) {
@@ -284,14 +305,45 @@ TEST_F(SimtUpdate, ABatchMayHaveNoIdsOrOnlyTheFrozenRow) {
 }
 
 TEST_F(SimtUpdate, BadIdsAndOffsetsAreSkippedAndCounted) {
-  const auto skipped = [](std::vector<double> ids, std::vector<double> offsets) {
-    const Lookups good{{{4, 3}, {4, 3}}, {0}, Pooling::kSum, {1, 3, 1}, {0, 2, 3}};
-    const Lookups bad{good.tables, {0}, Pooling::kSum, std::move(ids), std::move(offsets)};
-    return check(good, plain(kAdagrad), false, bad).num_skipped;
-  };
-  EXPECT_EQ(skipped({1, -1, 3, 4, 1, 0x1p32}, {0, 3, 6}), 3);
-  EXPECT_EQ(skipped({0, 1, 3, 1, 2, 2}, {1, 3, 4}), 3);
-  EXPECT_EQ(skipped({1, 3, 1}, {0, 2, 0x1p40}), 0);
+  for (const Pooling pooling : {Pooling::kSum, Pooling::kMean}) {
+    const auto skipped = [&](std::vector<double> ids, std::vector<double> offsets) {
+      const Lookups good{{{4, 3}, {4, 3}}, {0}, pooling, {1, 3, 1}, {0, 2, 3, 3}};
+      const Lookups bad{good.tables, {0}, pooling, std::move(ids), std::move(offsets)};
+      return check(good, plain(kAdagrad), false, bad).num_skipped;
+    };
+    EXPECT_EQ(skipped({1, 3, 1, -1, 4, 0x1p31, 0x1p32}, {0, 2, 3, 7}), 4);
+    EXPECT_EQ(skipped({0, 1, 3, 1, 2, 2}, {1, 3, 4, 4}), 3);
+    // This bag has no length to take a mean over.
+    EXPECT_EQ(skipped({1, 3, 1, 2, 0}, {0, 2, 3, 6}), 2);
+    EXPECT_EQ(skipped({1, 3, 1, 2, 0}, {0, 2, 3, 0x1p40}), 2);
+  }
+}
+
+TEST_F(SimtUpdate, ATableMayHaveMoreThanTwoToThe32Elements) {
+  constexpr int64_t kRows = int64_t{1} << 26, kDim = 65, kBytes = kRows * (kDim + 1) * 4;
+  // Only the pages that are touched take memory.
+  void* const zeros = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (zeros == MAP_FAILED) GTEST_SKIP() << "the system does not overcommit memory";
+  auto* const weights = static_cast<float*>(zeros);
+  const simt::Tables tables({{kRows, kDim}}, {0});
+  const std::array<int32_t, 2> ids{kRows - 1, kRows - 1}, offsets{0, 2};
+  const std::vector<float> grad(kDim, 1);
+  const npu::Memory workspace(simt::workspace_bytes(tables, 2));
+  simt::launch_update(chip(), tables, {.learning_rate = 1},
+                      {.features = tables.features.data(),
+                       .num_ids = 2,
+                       .batch_size = 1,
+                       .index_bytes = 4,
+                       .ids = ids.data(),
+                       .offsets = offsets.data(),
+                       .grad_out = grad.data(),
+                       .weights = weights,
+                       .owners = weights + kRows * kDim,
+                       .workspace = workspace.data()},
+                      nullptr);
+  EXPECT_EQ(std::count(weights + (kRows - 1) * kDim, weights + kRows * kDim, -2), kDim);
+  munmap(zeros, kBytes);
 }
 
 TEST_F(SimtUpdate, BadArgumentsAreRefused) {
