@@ -14,7 +14,7 @@ from rowfold._compiler.in_torch import OPERATIONS
 from rowfold._compiler.ir import Value
 from rowfold._compiler.kernels import KERNELS
 from rowfold._compiler.schedule import Schedule
-from rowfold._compiler.sweep import Sweep, sweep_of
+from rowfold._compiler.sweep import Sweep, sweep_of, widened
 from rowfold._native.torch_arrays import without_autocast
 from rowfold._native.torch_operators import needs_grad, register
 from rowfold._torch.library import locate
@@ -52,7 +52,7 @@ def _at_nodes(y: Value, call: Call, *args: Tensor) -> Tensor:
             return call.guarded(args[0], y.level)
         case "clear":
             return call.cleared(args[0], y.level)
-    return KERNELS[y.op](y, call, *(x.to(call.dtype) for x in args))
+    return KERNELS[y.op](y, call, *widened(args, call.dtype))
 
 
 def _run_sweep(sweep: Sweep, call: Call, inputs: list[Tensor]) -> Any:

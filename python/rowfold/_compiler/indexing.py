@@ -283,7 +283,8 @@ def _scatter(
 _SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
 # Each is given the recording and the function, and may return NotImplemented.
 HANDLERS: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys((Tensor.index_select, torch.index_select), _index_select),
+    # PyG replaces `torch.index_select` with a wrapper, and a lazy tensor is shown the original.
+    **dict.fromkeys((Tensor.index_select, torch._C._VariableFunctions.index_select), _index_select),
     Tensor.__getitem__: _getitem,
     F.embedding: _embedding,
     **{getattr(torch, name): _scatter for name in _SCATTERS},

@@ -27,9 +27,9 @@ UNIFORM, SOURCE, TARGET, EDGE, TABLE = Level
 # These take the edges' values out of a sweep over the graph.
 SINKS = frozenset(("fold", "scatter", "extremum", "winner", "total", "squares", "outer", "store"))
 # These are whole calls of the tuned kernels.
-KERNELS = frozenset(("aggregate", "attention", "dots"))
+KERNELS = frozenset(("aggregate", "attention", "dots", "typed"))
 # These have a row in memory for each edge.
-WRITTEN = frozenset(("input", "store", "dots"))
+WRITTEN = frozenset(("input", "store", "dots", "typed"))
 # So few numbers may be written out for each edge, if they come from far more.
 NARROW = 16
 _CONSTANT = frozenset(("detach", "largest", "winner", "lt", "le", "eq", "floor"))

@@ -11,6 +11,8 @@ from rowfold._compiler.ir import EDGE, NARROW, SOURCE, TARGET, UNIFORM, Level, V
 SOFTMAX_EPSILON = 1e-16
 # A kernel takes a head at a time, and this many numbers fill a vector.
 _LEAST_HEAD = 4
+# With fewer numbers in an edge's matrices, sorting the edges by type costs more than it saves.
+_LEAST_TYPED = 128
 
 
 def neighbour(on_cpu: bool, y: Value) -> Value:
@@ -28,11 +30,28 @@ def neighbour(on_cpu: bool, y: Value) -> Value:
 
 def dots(ends: Collection[Level], y: Value) -> Value:
     """The product of the two ends' rows, for `rowfold.edge_dot`."""
-    if y.op == "store" and y.args[0].op == "dots":
+    if y.op == "store" and y.args[0].op in ir.WRITTEN & ir.KERNELS:
         return y.args[0]
     if y.width > NARROW or not (pair := _dot_of(y, ends)):
         return y
     return ir.make("dots", [*map(_rows_of, pair)], (), y.width, EDGE)
+
+
+def typed(ends: Collection[Level], y: Value) -> Value:
+    """A row times a matrix from a table, on either side, for one dense product for each type."""
+    if y.op != "sum" or y.args[0].op != "mul" or y.args[0].width < _LEAST_TYPED:
+        return y
+    depth, inner = y.attrs
+    for x, matrices in (y.args[0].args, y.args[0].args[::-1]):
+        if matrices.op != "lookup" or x.op != "expand" or x.level is not EDGE:
+            continue
+        columns, is_transposed = x.attrs[0], inner == 1
+        if x.attrs == ((columns, depth) if is_transposed else (inner, 1)):
+            rows = x.args[0]
+            is_at_nodes = rows.home in (SOURCE, TARGET) and _is_at(rows, rows.home, ends)
+            args = [_rows_of(rows) if is_at_nodes else _written(rows), *matrices.args]
+            return ir.make("typed", args, (depth, columns, is_transposed), y.width, EDGE)
+    return y
 
 
 def attention(ends: Collection[Level], uses: Counter[Value], y: Value) -> Value:

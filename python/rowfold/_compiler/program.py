@@ -16,7 +16,7 @@ from rowfold._compiler.shaped import holds
 from rowfold._torch import dense
 
 # Their results are new tensors that no backward pass has saved, which a caller may thus change.
-_FRESH = ir.SINKS | {"aggregate", "dots", "add", "sub", "mul", "div", "product", "count"}
+_FRESH = ir.SINKS | {"aggregate", "dots", "typed", "add", "sub", "mul", "div", "product", "count"}
 _SMALL_GRAPH = 50_000  # Edges.
 # How many numbers stock code has to make. Kernels have to repay the millisecond of recording, and
 # slabs only save memory.
@@ -24,8 +24,10 @@ _LEAST_GPU_NUMBERS = {False: 1 << 26, True: 1 << 29}
 
 
 class Program:
-    def __init__(self, roots: tuple[Value, ...], ends: tuple[Level, ...], on_cpu: bool) -> None:
-        roots = rewrites.optimized(roots, ends, on_cpu)
+    def __init__(
+        self, roots: tuple[Value, ...], ends: tuple[Level, ...], on_cpu: bool, is_traced: bool
+    ) -> None:
+        roots = rewrites.optimized(roots, ends, on_cpu, is_traced)
         self.schedule = Schedule(roots)
         self.work = list(self.schedule.work().items())
         values, uses = ir.walk(roots), ir.uses(roots)
@@ -79,7 +81,8 @@ class Program:
             if y.op == "aggregate":
                 lines.append(f"the kernel for {'a weighted ' * (len(y.args) > 1)}{y.attrs[0]}")
             elif y.op in ir.KERNELS:
-                lines.append(f"the kernel for {_KERNEL_NAMES[(*y.attrs, y.op)[0]]}")
+                name = y.attrs[0] if y.op == "attention" else y.op
+                lines.append(f"the kernel for {_KERNEL_NAMES[name]}")
             elif y.level in at_nodes and y.op not in ir.SINKS:
                 at_nodes[y.level][y.op] += 1
         for sweep in self.schedule.sweeps:
@@ -107,6 +110,7 @@ _KERNEL_NAMES = {
     "gatv2": "GATv2's attention",
     "dot": "dot-product attention",
     "dots": "dot products",
+    "typed": "products by type",
 }
 
 
@@ -143,10 +147,10 @@ def choose(roots: tuple[Value, ...], call: Call) -> Program:
     """On a small graph, the steps at the nodes may cost more than they save."""
     rows, on_cpu = call.rows, call.device.type == "cpu"
     ends = tuple([end for end in (SOURCE, TARGET) if not holds(rows[end] > rows[EDGE])])
-    best = compiled(roots, ends, on_cpu)
+    best = compiled(roots, ends, on_cpu, call.is_traced)
     if call.is_traced or not on_cpu or rows[EDGE] > _SMALL_GRAPH:
         return best
     return min(
-        (best, compiled(roots, (), on_cpu)),
+        (best, compiled(roots, (), on_cpu, False)),
         key=lambda program: sum([cost * rows[level] for level, cost in program.work]),
     )

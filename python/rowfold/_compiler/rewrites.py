@@ -15,9 +15,13 @@ from rowfold._compiler.ir import EDGE, SOURCE, TARGET, UNIFORM, Level, Value
 _SHALLOW = 8
 
 
-def optimized(roots: Sequence[Value], ends: Collection[Level], on_cpu: bool) -> tuple[Value, ...]:
+def optimized(
+    roots: Sequence[Value], ends: Collection[Level], on_cpu: bool, is_traced: bool
+) -> tuple[Value, ...]:
     """`ends` are the levels that have no more rows than there are edges."""
     roots = ir.rewrite(roots, _reassociate)
+    if on_cpu and not is_traced:  # The sizes of its groups depend on the data.
+        roots = ir.rewrite(roots, partial(matching.typed, ends))
     roots = ir.rewrite(roots, partial(_split, ends))
     roots = ir.rewrite(roots, partial(matching.attention, ends, ir.uses(roots)))
     roots = ir.rewrite(roots, partial(_sink, ends, ir.uses(roots)))

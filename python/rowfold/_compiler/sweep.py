@@ -59,7 +59,7 @@ class Sweep:
         if dtype not in self._constants:
             self._constants[dtype] = torch.tensor([constants], dtype=dtype, device="cpu")
         exported = [
-            *map(arrays.rows_in, [*_widened(inputs, dtype), self._constants[dtype]]),
+            *map(arrays.rows_in, [*widened(inputs, dtype), self._constants[dtype]]),
             *map(arrays.out, outputs),
         ]
         program.run(plan, dtype is torch.float64, exported, arrays.context())
@@ -79,7 +79,7 @@ class Sweep:
         kernels = self.last_on_gpu = self._kernels[arrays, dtype]
         results = dict(zip(self.sinks, outputs, strict=True))
         if kernels.kernels:
-            kernels.run(key, variant, _widened(inputs, dtype), results)
+            kernels.run(key, variant, widened(inputs, dtype), results)
         if kernels.left:
             _run_slabs(
                 kernels.left, key, variant, inputs, [results[y] for y in kernels.left], dtype
@@ -113,7 +113,7 @@ class Sweep:
         ]
 
 
-def _widened(inputs: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+def widened(inputs: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
     return [x if x.dtype is dtype or not x.is_floating_point() else x.to(dtype) for x in inputs]
 
 

@@ -30,7 +30,7 @@ def no_slabs(monkeypatch):
 def test_random_messages(gpu, seed, monkeypatch):
     # The emulator's tensors would get the CPU's rewrites.
     monkeypatch.setattr(
-        program, "compiled", lambda roots, ends, _: program.Program(roots, ends, False)
+        program, "compiled", lambda roots, ends, *_: program.Program(roots, ends, False, False)
     )
     ours, theirs, inputs = case(seed, device=gpu.device)
     with cuda.counting_paths() as paths:
