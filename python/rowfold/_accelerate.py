@@ -110,13 +110,14 @@ def report(model: torch.nn.Module, details: bool = False) -> list[LayerReport]:
         for library in describers if row.path == "fast" else ():
             for line in library.describe(model.get_submodule(row.name)):
                 print(f"    {line}")
-    fast = sum(row.path == "fast" for row in rows)
-    print(f"{fast} of {len(rows)} message-passing layers ran on the fast path")
-    for name, table in model.named_modules():
-        if isinstance(table, TABLES) and getattr(table, "fused_optimizer", None) is None:
-            from rowfold._tables import steps
+    tables = {name: table for name, table in model.named_modules() if isinstance(table, TABLES)}
+    if rows or not tables:
+        fast = sum(row.path == "fast" for row in rows)
+        print(f"{fast} of {len(rows)} message-passing layers ran on the fast path")
+    for name, table in tables.items():
+        from rowfold._tables import steps  # Loading it has optimizers look for tables.
 
-            print(f"{name or '(the model)'}: {steps.describe(table)}")
+        print(f"{name or '(the model)'}: {steps.describe(table)}")
     return rows
 
 

@@ -109,7 +109,7 @@ def links_of(page):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for path, anchor in links_of(page):
         assert path.exists()

@@ -123,6 +123,7 @@ def _update_for(optimizer: Optimizer, group: _Group, weight: Tensor, grad: Tenso
 
 
 def _step_tables(optimizer: Optimizer) -> None:
+    optimizer.__dict__.pop(_HIDDEN, None)  # Those of a step that raised are out of date.
     updates, hidden, left = [], [], []
     for group in optimizer.param_groups:
         for weight in group["params"]:
@@ -187,8 +188,15 @@ def _after(
     return loss
 
 
-def describe(table: torch.nn.Module) -> str:
+def describe(table: Any) -> str:
+    if getattr(table, "fused_optimizer", None) is not None:
+        return "updated by rows, in the backward pass"
     reason = getattr(table._parameters.get("weight"), PATH, None)
+    if not hasattr(table, "fused_optimizer"):  # Rowfold's own classes keep to the rows.
+        if getattr(table, "mode", None) == "max":
+            return 'on torch\'s own code: it has mode="max"'
+        if table.scale_grad_by_freq:
+            return "on torch's own code: it has scale_grad_by_freq"
     if reason is None:
         return "no optimizer has stepped on a gradient of rowfold's"
     return f"the optimizer had the whole gradient: {reason}" if reason else "updated by rows"

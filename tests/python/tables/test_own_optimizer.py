@@ -476,7 +476,7 @@ def test_pickling_restoring_and_the_report(capsys):
     torch.optim.SGD(model.items.parameters()).step()
     torch.optim.Adam(model.means.parameters()).step()
     rf.report(model)
-    assert capsys.readouterr().out.splitlines()[1:] == [
+    assert capsys.readouterr().out.splitlines() == [
         "items: updated by rows",
         "means: the optimizer had the whole gradient: Adam may move every row",
         "sums: no optimizer has stepped on a gradient of rowfold's",
@@ -484,6 +484,36 @@ def test_pickling_restoring_and_the_report(capsys):
     rf.restore(model)
     assert [type(table) for table in model.tables] == [nn.Embedding] + [nn.EmbeddingBag] * 2
     assert all(type(table.weight.grad) is torch.Tensor for table in model.tables)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "expected"),
+    [
+        (nn, {"mode": "max"}, 'on torch\'s own code: it has mode="max"'),
+        (nn, {"scale_grad_by_freq": True}, "on torch's own code: it has scale_grad_by_freq"),
+        (rowfold.embedding, {"mode": "max"}, "updated by rows"),
+        (rowfold.embedding, {"optimizer": "sgd"}, "updated by rows, in the backward pass"),
+    ],
+)
+def test_the_report_names_the_cause(kind, options, expected, capsys):
+    table = rf.accelerate(kind.EmbeddingBag(5000, 8, **options))
+    table(torch.tensor([[1, 2], [2, 3]])).sum().backward()
+    torch.optim.SGD(table.parameters()).step()
+    rf.report(table)
+    assert capsys.readouterr().out == f"(the model): {expected}\n"
+
+
+def test_a_step_that_raised_leaves_no_gradient_for_the_next():
+    table, other = rf.accelerate(nn.Embedding(5000, 8)), nn.Parameter(torch.ones(2))
+    groups = [{"params": table.parameters()}, {"params": [other], "weight_decay": 0.1}]
+    optimizer = torch.optim.Adagrad(groups)
+    table(torch.tensor([1, 2])).sum().backward()
+    other.grad = torch.ones(2).to_sparse()
+    with raises(RuntimeError, "not compatible with sparse gradients"):
+        optimizer.step()
+    optimizer.zero_grad()
+    optimizer.step()
+    assert table.weight.grad is None
 
 
 def test_a_bad_id_is_named(make):

@@ -22,7 +22,7 @@ def check(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the build and the devices, and test every operation against the reference."""
+    """Show the build and the devices, and test the main kernels against the reference."""
     require("torch", "rowfold check", only=("torch",))
     # These load torch, which would slow down --help.
     from rowfold.cli.checks.build import describe_build, describe_devices
