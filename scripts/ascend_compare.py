@@ -79,8 +79,10 @@ def training_step(rows: int, cores: int, optimizer: str, pooling: str) -> Case:
     options.optimizer = table_calls.OPTIMIZERS[optimizer]
 
     def on_npu() -> Sequence[Any]:
-        out, backward = ms.vjp(lambda factors: cell(ids, offsets, factors), tensors[0])
-        return out, *backward(tensors[1]), *parameters
+        out, backward = ms.vjp(
+            lambda factors: cell(ids, offsets, factors), tensors[0], weights=[cell.trigger]
+        )
+        return out, *backward(tensors[1])[0], *parameters
 
     def on_cpu() -> Sequence[Any]:
         batch = table_calls.prepare(NUMPY, shapes, range(NUM_TABLES), pooling, ids, offsets)

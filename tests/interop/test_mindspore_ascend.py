@@ -4,11 +4,15 @@
 `EmbeddingTables` has the same tests on the emulator and on the CPU.
 """
 
+import copy
 import ctypes
+import gc
 import importlib
 import os
+import pickle
 import re
 import runpy
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,15 +76,16 @@ def check_registration(name, info):
 
 @pytest.fixture(autouse=True)
 def calls(monkeypatch):
-    """Replaces ops.Custom. MindSpore has to accept each registration, and the definition too."""
-    calls, real_custom = [], ms.ops.Custom
+    """Replaces each launch. MindSpore has to accept each registration, and the definition too."""
+    calls, real_custom = [], ascend.UncastCustom
 
     def custom(name, shape, dtype, func_type, bprop, info):
         check_registration(name, info)
-        names = real_custom(name, shape, dtype, func_type, bprop, info).input_names
-        count = len(info["inputs"])
+        operator = real_custom(name, shape, dtype, func_type, bprop, info)
+        names, count = operator.input_names, len(info["inputs"])
 
         def run(*arguments):
+            assert (ms.ops.ones(1) * 1).dtype == ms.float32, "to_float would round the inputs"
             calls.append(dict(zip(names, arguments, strict=True)))
             arrays = {
                 label: np.empty(0, np.float32) if tensor is None else tensor.asnumpy().copy()
@@ -97,9 +102,11 @@ def calls(monkeypatch):
                     calls[-1][label].copy_(ms.Tensor(arrays[label]))
             return ms.Tensor(out)
 
-        return run
+        operator.emulated = run
+        return operator
 
-    monkeypatch.setattr(ms.ops, "Custom", custom)
+    monkeypatch.setattr(ascend, "UncastCustom", custom)
+    monkeypatch.setattr(ms.ops.Custom, "__call__", lambda self, *given: self.emulated(*given))
     for operator in (ascend._spmm, ascend._weight_gradient, ascend._update):
         operator.cache_clear()
     return calls
@@ -224,6 +231,18 @@ def test_update_table(calls):
     assert_allclose(table.asnumpy(), 1 - 0.01 * sums / (np.sqrt(squares)[:, None] + 1), rtol=1e-6)
 
 
+def test_mixed_precision_rounds_no_input_of_an_operator():
+    class Update(ms.nn.Cell):
+        def construct(self, table, grad):
+            ascend.update_table(table, (), grad, np.array([0]), np.arange(2), learning_rate=1)
+
+    cell = ascend.Aggregate(rf.Graph(np.array([[0], [0]])), "sum", np.float32([1.0001]))
+    assert cell.to_float(ms.float16)(ms.ops.ones((1, 1))).asnumpy() == np.float32(1.0001)
+    table = ms.ops.ones((1, 1))
+    Update().to_float(ms.float16)(table, ms.Tensor([[3.0]]))
+    assert table.asnumpy() == -2
+
+
 def test_a_table_that_mindspore_would_copy_is_refused():
     table, grad = ms.ops.ones((4, 30)).transpose(), ms.ops.ones((1, 4))
     with pytest.raises(ValueError, match="must be contiguous"):
@@ -248,6 +267,8 @@ def test_nothing_out_of_bounds_reaches_an_operator(calls):
         ascend.update_table(table, (), table, ids, offsets)
     with pytest.raises(ValueError, match=r"a state must have shape \(30, 4\)"):
         ascend.update_table(table, (grad,), grad, ids, offsets, "adagrad")
+    with pytest.raises(ValueError, match="learning_rate must be at least 0"):
+        ascend.update_table(table, (), grad, ids, offsets, learning_rate=-1)
     with pytest.raises(ValueError, match=r"x must have shape \(30, 4\)"):
         ascend.Aggregate(rf.Graph(np.stack([ids, ids])))(grad)
     assert not calls
@@ -403,6 +424,172 @@ def test_tables_take_empty_batches_and_written_rows(device):
     assert tables_of(cell)[0].tolist() == [[1, 1], [1, 1], [-2, -2]]
 
 
+ROW_1 = np.array([1]), np.array([0, 1])
+
+
+def ones_table(**arguments):
+    cell = rfms.EmbeddingTables([(3, 2)], learning_rate=1, **arguments)
+    cell.table(0)[:] = ms.ops.ones((3, 2))
+    return cell
+
+
+def first_column(cell):
+    return tables_of(cell)[0][:, 0].round(4).tolist()
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "rowwise_adagrad", "adam"])
+def test_several_calls_make_the_step_of_one(device, optimizer):
+    rng = np.random.default_rng(0)
+    cell = rfms.EmbeddingTables(TABLES, FEATURES, "mean", optimizer, 2, eps=0.1, weight_decay=0.2)
+    batches, grads = [draw_batch(rng) for _ in range(3)], rng.normal(size=(3, BAGS, 15))
+    factors = [rng.random(len(ids), np.float32) for ids, _ in batches]
+    factors[1][:] = 1  # This call gives none.
+    tables, sums = tables_of(cell), {}
+
+    def loss(first, last):
+        outs = [
+            cell(*batch, given) for batch, given in zip(batches, [first, None, last], strict=True)
+        ]
+        return (ms.ops.stack(outs) * ms.Tensor(grads, ms.float32)).sum()
+
+    found, _ = ms.grad(loss, (0, 1), cell.trainable_params())(*map(ms.Tensor, factors[::2]))
+    for i, batch in enumerate(batches):
+        _, grad_factors, grad_rows = pool(tables, *batch, factors[i], "mean", grads[i])
+        if i != 1:
+            assert_allclose(found[i // 2].asnumpy(), grad_factors, rtol=1e-4, atol=1e-6)
+        for key, g in grad_rows.items():
+            sums[key] = sums.get(key, 0) + g
+    for (table, row), g in sums.items():
+        weights = tables[table][row]
+        weights -= 0.01 * (direction(optimizer, g, np.zeros((2, len(g))), 1, 0.1) + 0.2 * weights)
+    for after, table in zip(tables_of(cell), tables, strict=True):
+        assert_allclose(after, table, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_reentrant", [True, False])
+def test_recomputed_calls_make_one_step(is_reentrant):
+    cell, batch = ones_table(optimizer="adagrad"), [ms.Tensor(each) for each in ROW_1]
+
+    def loss():
+        outs = [ms.recompute(cell, *batch, use_reentrant=is_reentrant) for _ in range(2)]
+        return (outs[0] + outs[1]).sum()
+
+    ms.grad(loss, None, cell.trainable_params())()
+    assert first_column(cell) == [1, 0, 1]
+
+
+def test_only_a_pass_that_asks_for_the_trigger_updates(device):
+    cell, factors = ones_table(), ms.Tensor([3.0])
+
+    def loss(factors):
+        return cell(*ROW_1, factors).sum()
+
+    assert ms.grad(loss)(factors).asnumpy().tolist() == [2]
+    cell.trigger.requires_grad = False
+    ms.grad(loss, 0, [cell.trigger])(factors)
+    assert first_column(cell) == [1, 1, 1]
+    cell.trigger.requires_grad = True
+    _, unasked = ms.vjp(loss, factors)
+    _, asked = ms.vjp(loss, factors, weights=[cell.trigger])
+    unasked(ms.Tensor(1.0))
+    asked(ms.Tensor(1.0))
+    assert first_column(cell) == [1, -2, 1]
+
+
+def test_tables_go_on_after_a_step_that_failed(device):
+    class Failing(ms.nn.Cell):
+        def construct(self, x):
+            return x * 1
+
+        def bprop(self, x, out, grad):
+            raise KeyError("after the lookup's own pass")
+
+    def loss(factors):
+        return cell(*ROW_1, Failing()(factors)).sum() + cell.trigger.sum()
+
+    cell, grad = ones_table(), np.ones((1, 2))
+    with pytest.raises(IndexError):
+        step_of(cell, grad, np.array([3]), ROW_1[1])
+    assert step_of(cell, grad, *ROW_1, ms.Tensor([1.0]))[1].tolist() == [2]
+    with pytest.raises(KeyError):
+        ms.grad(loss)(ms.Tensor([5.0]))
+    step_of(cell, grad, *ROW_1)
+    assert first_column(cell) == [1, -1, 1]
+
+
+def test_the_update_uses_the_batch_as_it_was(device):
+    cell, (ids, offsets), factors = ones_table(), copy.deepcopy(ROW_1), ms.Tensor([1.0])
+
+    def loss():
+        first = cell(ids, offsets, factors)
+        ids[0] = 2
+        factors[:] = ms.Tensor([3.0])
+        second = cell(ids, offsets, factors)
+        ids[0] = offsets[1] = 0
+        factors[:] = ms.Tensor([5.0])
+        return (first + second).sum()
+
+    ms.grad(loss, None, cell.trainable_params())()
+    assert first_column(cell) == [1, 0, -2]
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_table_that_the_loss_reads_gives_its_old_rows(is_first):
+    cell, x = ones_table(), ms.ops.ones((1, 3))
+
+    def loss(x):
+        if is_first:
+            return ms.mint.matmul(x, cell.table(0)).sum() + cell(*ROW_1).sum()
+        return cell(*ROW_1).sum() + ms.mint.matmul(x, cell.table(0)).sum()
+
+    assert ms.grad(loss, 0, cell.trainable_params())(x)[0].asnumpy().tolist() == [[2, 2, 2]]
+    assert first_column(cell) == [1, 0, 1]
+
+
+def test_second_derivatives_of_tables_raise():
+    cell = ones_table()
+    slope = ms.grad(lambda factors: cell(*ROW_1, factors).sum())
+    with pytest.raises(RuntimeError, match="no second derivatives"):
+        ms.grad(slope, None, cell.trainable_params())(ms.Tensor([1.0]))
+    with pytest.raises(RuntimeError, match="no second derivatives"):
+        ms.grad(ms.grad(lambda factors: cell(*ROW_1, factors).square().sum()))(ms.Tensor([1.0]))
+    assert first_column(cell) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda cell: pickle.loads(pickle.dumps(cell))])
+def test_a_copy_of_tables_trains_by_itself(clone):
+    cell = ones_table(optimizer="adam")
+    step_of(cell, np.ones((1, 2)), *ROW_1)
+    other = clone(cell)
+    step_of(other, np.ones((1, 2)), *ROW_1)
+    assert (first_column(cell), first_column(other)) == ([1, 0, 1], [1, -1, 1])
+
+
+def test_two_cells_train_in_train_one_step_cell():
+    class Model(ms.nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.users, self.items = ones_table(), ones_table()
+
+        def construct(self, ids, offsets):
+            return (self.users(ids, offsets) + 2 * self.items(ids, offsets)).sum()
+
+    model = Model()
+    step = ms.nn.TrainOneStepCell(model, ms.nn.Adam(model.trainable_params()))
+    for _ in range(2):
+        step(*map(ms.Tensor, ROW_1))
+    assert (first_column(model.users), first_column(model.items)) == ([1, -1, 1], [1, -3, 1])
+
+
+def test_tables_are_freed_with_their_cell():
+    cell = ones_table()
+    step_of(cell, np.ones((1, 2)), *ROW_1)
+    stack = weakref.ref(cell.stacks[0])
+    del cell
+    gc.collect()
+    assert stack() is None
+
+
 def test_tables_refuse_a_bad_step_before_any_write(device, calls):
     cell = rfms.EmbeddingTables([(3, 2), (3, 2)])
     before, grad = tables_of(cell), np.ones((1, 4))
@@ -474,6 +661,7 @@ def test_tables_stay_float32_under_mixed_precision(device):
         (ValueError, "pooling must be", {"pooling": "none"}),
         (ValueError, "optimizer must be", {"optimizer": "lamb"}),
         (TypeError, "no option step", {"step": 2}),
+        (ValueError, "cores must be at least 1", {"cores": 0}),
         (ValueError, "beta1", {"optimizer": "adam", "beta1": 1}),
         (ValueError, "feature", {"feature_tables": [4]}),
     ],

@@ -1,5 +1,6 @@
-"""One step's bags of rows of one matrix, and the three kernels that take them, on each device."""
+"""One call's bags of rows of one matrix, and the three kernels that take them, on each device."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import mindspore as ms  # type: ignore[import-not-found]
@@ -14,12 +15,38 @@ from rowfold.mindspore import ascend
 from rowfold.mindspore._native import Tensor
 
 
-def update_options(optimizer: str, options: dict[str, Any]) -> table_calls.UpdateOptions:
-    result = table_calls.UpdateOptions()
-    result.optimizer = table_calls.OPTIMIZERS[optimizer]
-    for name, value in options.items():
-        setattr(result, name, value)
-    return result
+class Lookups:
+    """A checked copy of ids and offsets, with `size` bags for each feature."""
+
+    def __init__(
+        self,
+        shapes: Sequence[tuple[int, int]],
+        feature_tables: Sequence[int],
+        pooling: str,
+        ids: Array,
+        offsets: Array,
+    ) -> None:
+        self.batch = table_calls.prepare(NUMPY, shapes, feature_tables, pooling, ids, offsets)
+        self.shapes, self.feature_tables, self.pooling = shapes, feature_tables, pooling
+        self.ids, self.offsets = ids.copy(), offsets.copy()
+        self.size = (len(offsets) - 1) // len(feature_tables)
+        self.out_shape = self.size, sum(shapes[table][1] for table in feature_tables)
+
+    def lengths(self) -> Array:
+        """Of each feature's bags."""
+        return np.diff(self.offsets).reshape(-1, self.size)
+
+    def rows(self) -> Array:
+        """The row that each id names, where the tables lie one above the other."""
+        firsts = np.cumsum([0, *(rows for rows, _ in self.shapes)])
+        return self.ids + np.repeat(firsts[list(self.feature_tables)], self.lengths().sum(1))
+
+
+def regroup(lengths: Sequence[Array], chosen: Sequence[int]) -> tuple[Array, Array]:
+    """Of runs of bags with these `lengths`: where the `chosen` ones' ids lie, and their offsets."""
+    starts = np.cumsum([0, *(run.sum() for run in lengths)])
+    positions = np.concatenate([np.arange(starts[i], starts[i + 1]) for i in chosen])
+    return positions, np.append(0, np.concatenate([lengths[i] for i in chosen]).cumsum())
 
 
 def _flat(tensor: Tensor | None) -> Array:
@@ -28,13 +55,12 @@ def _flat(tensor: Tensor | None) -> Array:
 
 
 class CpuBags:
-    def __init__(self, weights: Tensor, ids: Array, offsets: Array, pooling: str) -> None:
-        self.weights, self.shape = weights, (len(offsets) - 1, weights.shape[1])
-        self.batch = table_calls.prepare(NUMPY, [weights.shape], [0], pooling, ids, offsets)
+    def __init__(self, weights: Tensor, lookups: Lookups) -> None:
+        self.weights, self.lookups, self.batch = weights, lookups, lookups.batch
 
     def lookup(self, sample_weights: Tensor | None) -> Tensor:
-        given = _flat(self.weights), _flat(sample_weights)
-        return ms.Tensor.from_numpy(table_calls.lookup(NUMPY, self.batch, *given, self.shape))
+        given = _flat(self.weights), _flat(sample_weights), self.lookups.out_shape
+        return ms.Tensor.from_numpy(table_calls.lookup(NUMPY, self.batch, *given))
 
     def sample_weight_gradient(self, grad: Tensor) -> Tensor:
         given = _flat(self.weights), _flat(grad), None
@@ -51,28 +77,33 @@ class CpuBags:
         first, second = (*states, None, None)[:2]
         written = _flat(self.weights), _flat(first), _flat(second)
         given = _flat(grad), _flat(sample_weights), None, (None, None)
-        table_calls.update(NUMPY, self.batch, update_options(optimizer, options), written, *given)
+        rule = ascend._update_options(optimizer, options)
+        table_calls.update(NUMPY, self.batch, rule, written, *given)
 
 
 class AscendBags:
     """A lookup is an aggregation, on the graph that has an edge from each id's row to its bag."""
 
-    def __init__(
-        self, weights: Tensor, ids: Array, offsets: Array, pooling: str, cores: int
-    ) -> None:
-        self.weights, self.ids, self.offsets = weights, ids, offsets
-        self.pooling, self.cores, self.num_bags = pooling, cores, len(offsets) - 1
-        bags = np.repeat(np.arange(self.num_bags), np.diff(offsets))
-        self.graph = Graph(np.stack([ids, bags]), (weights.shape[0], self.num_bags))
+    def __init__(self, weights: Tensor, lookups: Lookups, cores: int) -> None:
+        self.weights, self.lookups, self.cores = weights, lookups, cores
+        self.ids, self.offsets, self.pooling = lookups.rows(), lookups.offsets, lookups.pooling
+        self.num_bags = len(self.offsets) - 1
+        bags = np.repeat(np.arange(self.num_bags), np.diff(self.offsets))
+        self.graph = Graph(np.stack([self.ids, bags]), (weights.shape[0], self.num_bags))
+
+    def by_bag(self, grad: Tensor) -> Tensor:
+        """The kernels have a row for each bag, where the cell has one for each sample."""
+        return ms.ops.cat(ms.ops.split(grad, self.weights.shape[1], 1))
 
     def lookup(self, sample_weights: Tensor | None) -> Tensor:
         plan = native.plan_spmm(self.graph._plan(), REDUCTIONS[self.pooling], False, self.cores)
         spmm = ascend._spmm(self.num_bags)
-        return spmm(*ascend._upload(plan), self.weights, sample_weights, self.num_bags)
+        out = spmm(*ascend._upload(plan), self.weights, sample_weights, self.num_bags)
+        return ms.ops.cat(ms.ops.split(out, self.lookups.size), 1)
 
     def sample_weight_gradient(self, grad: Tensor) -> Tensor:
         edges = native.plan_weight_gradient(self.graph._plan(), REDUCTIONS[self.pooling])
-        return ascend._weight_gradient()(*ascend._upload([edges]), self.weights, grad)
+        return ascend._weight_gradient()(*ascend._upload([edges]), self.weights, self.by_bag(grad))
 
     def update(
         self,
@@ -83,4 +114,4 @@ class AscendBags:
         options: dict[str, Any],
     ) -> None:
         batch = self.ids, self.offsets, optimizer, self.pooling, sample_weights
-        ascend.update_table(self.weights, states, grad, *batch, self.cores, **options)
+        ascend.update_table(self.weights, states, self.by_bag(grad), *batch, self.cores, **options)

@@ -59,7 +59,7 @@ def uncast() -> Iterator[None]:
         set_type(cell.MixedPrecisionType.NOTSET, is_push=False)
 
 
-class _Uncast(ms.ops.Custom):
+class UncastCustom(ms.ops.Custom):
     def __call__(self, *inputs: Tensor) -> Any:
         with uncast():
             return super().__call__(*inputs)
@@ -84,7 +84,7 @@ def operator(
         return shapes(*given)
 
     path = f"{LIBRARY}:rowfold_mindspore_{name}"
-    custom = _Uncast(path, static_shapes, dtypes, "aot", bprop).set_device("CPU")
+    custom = UncastCustom(path, static_shapes, dtypes, "aot", bprop).set_device("CPU")
     # PyNative mode remembers output shapes by attributes, and some operators share a function.
     return custom.add_prim_attr("serial", next(_serials))
 

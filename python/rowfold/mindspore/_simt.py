@@ -11,10 +11,9 @@ from typing import Any
 import mindspore as ms  # type: ignore[import-not-found]
 import numpy as np
 
-from rowfold._native.arrays import Array
 from rowfold._native.runtime import is_deterministic
 from rowfold.mindspore import ascend
-from rowfold.mindspore._bags import AscendBags
+from rowfold.mindspore._bags import AscendBags, Lookups
 from rowfold.mindspore._native import Tensor
 
 _LIBRARY = "ROWFOLD_ASCEND_SIMT_LIBRARY"
@@ -60,15 +59,13 @@ def _lies_on_npu(tensor: Tensor) -> bool:
 class SimtBags(AscendBags):
     """The device finds the update's repeated rows. `owners` is an int32 zero for each row."""
 
-    def __init__(
-        self, weights: Tensor, ids: Array, offsets: Array, pooling: str, cores: int, owners: Tensor
-    ) -> None:
+    def __init__(self, weights: Tensor, lookups: Lookups, cores: int, owners: Tensor) -> None:
         if not os.environ.get(_LIBRARY):
             raise RuntimeError(
                 f"set_deterministic(False) on an Atlas 350 needs {_LIBRARY} to name "
                 "librowfold_ascend_simt.so: see docs/ascend.md"
             )
-        super().__init__(weights, ids, offsets, pooling, cores)
+        super().__init__(weights, lookups, cores)
         self.library, self.owners = _load(os.environ[_LIBRARY]), owners
 
     def update(
@@ -89,7 +86,8 @@ class SimtBags(AscendBags):
         _call(self.library.rowfold_simt_describe, sizes, feature, ctypes.byref(size))
 
         integers = [ms.Tensor(np.array(a, np.int64)) for a in (feature, self.ids, self.offsets)]
-        read = [t if t is None else _on_npu(t) for t in (*integers, grad, sample_weights)]
+        floats = self.by_bag(grad), sample_weights
+        read = [t if t is None else _on_npu(t) for t in (*integers, *floats)]
         tensors = [*read, self.weights, *(*states, None, None)[:2], self.owners]
         workspace = _on_npu(ms.ops.zeros(size.value + _LINE_BYTES, ms.uint8))
         # MindSpore knows nothing of these kernels. So its own have to be queued before them, and

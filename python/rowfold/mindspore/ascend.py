@@ -14,13 +14,9 @@ from rowfold._native import table_calls
 from rowfold._native.arrays import NUMPY
 from rowfold._native.calls import REDUCTIONS
 from rowfold._native.mindspore import native
-from rowfold._native.table_calls import (
-    StateKind,
-    UpdateOptions,
-    state_kinds,
-)
+from rowfold._native.table_calls import StateKind, UpdateOptions, state_kinds
 from rowfold.graph import Graph, check_graph
-from rowfold.mindspore._native import Tensor
+from rowfold.mindspore._native import Tensor, UncastCustom
 
 # As in src/ascend/operators/definitions.cpp. The 910B has 40 or 48 vector cores.
 _CORES = 40
@@ -65,7 +61,7 @@ def _operator(
     def dtype(*given: Any) -> Any:
         return given[required.index("x")] if output in _HALVES else ms.float32
 
-    return ms.ops.Custom(name, shape, dtype, "aot", None, info.target("Ascend").get_op_info())
+    return UncastCustom(name, shape, dtype, "aot", None, info.target("Ascend").get_op_info())
 
 
 @functools.lru_cache(16)
@@ -104,9 +100,32 @@ def _check(name: str, tensor: Tensor, shape: tuple[int, ...], takes_half: bool =
         raise ValueError(f"{name} must have shape {shape}, got shape {tensor.shape}")
 
 
-def _check_optimizer(optimizer: str) -> None:
+def _check_cores(cores: int) -> None:
+    if not isinstance(cores, int | np.integer):
+        raise TypeError(f"cores must be an integer, got {cores!r}")
+    if cores < 1:
+        raise ValueError(f"cores must be at least 1, got {cores}")
+
+
+def _update_options(optimizer: str, options: dict[str, float]) -> UpdateOptions:
+    result = UpdateOptions()
+    result.optimizer = table_calls.OPTIMIZERS[optimizer]
+    for name, value in options.items():
+        setattr(result, name, _STEP_OPTIONS[name](value))
+    return result
+
+
+def _check_options(caller: str, optimizer: str, options: dict[str, float]) -> None:
+    """The CPU's kernel judges the values, by an update of nothing."""
     if optimizer not in _OPTIMIZERS:
         raise ValueError(f"optimizer must be one of {', '.join(_OPTIMIZERS)}, got {optimizer!r}")
+    if unknown := sorted(options.keys() - (_STEP_OPTIONS.keys() - {"optimizer"})):
+        raise TypeError(f"{caller} has no option {unknown[0]}")
+    ids, offsets = np.zeros(0, np.int64), np.zeros(1, np.int64)
+    batch = table_calls.prepare(NUMPY, [(1, 1)], [0], "sum", ids, offsets)
+    written, grad = (np.zeros(1, np.float32), None, None), np.zeros(0, np.float32)
+    rule = _update_options("sgd", options)
+    table_calls.update(NUMPY, batch, rule, written, grad, None, None, (None, None))
 
 
 def _step_values(optimizer: str, options: dict[str, float]) -> list[float]:
@@ -143,6 +162,7 @@ class Aggregate(ms.nn.Cell):
     ) -> None:
         super().__init__()
         check_graph(g)
+        _check_cores(cores)
         if reduce not in ("sum", "mean", "gcn"):
             raise ValueError(f"reduce must be one of sum, mean, gcn, got {reduce!r}")
         if reduce == "gcn" and edge_weight is not None:
@@ -212,11 +232,10 @@ def update_table(
     (`[rows]`), and two for "adam". `options` are learning_rate, eps, beta1, beta2, step, l2_decay,
     weight_decay and max_gradient.
     """
-    _check_optimizer(optimizer)
+    _check_options("update_table", optimizer, options)
+    _check_cores(cores)
     if pooling not in ("sum", "mean", "none"):
         raise ValueError(f"pooling must be one of sum, mean, none, got {pooling!r}")
-    if unknown := sorted(options.keys() - _STEP_OPTIONS.keys()):
-        raise TypeError(f"update_table has no option {unknown[0]}")
     _check_written(weights, states, optimizer)
     rows, dim = weights.shape
     batch = table_calls.prepare(NUMPY, [(rows, dim)], [0], pooling, ids, offsets)
