@@ -1,6 +1,6 @@
 """The Atlas 350's update, through the C functions of src/ascend/simt/entry_points.cpp.
 
-It is six kernels, where a CANN operator is one, so it is queued on MindSpore's stream directly.
+It is seven kernels, where a CANN operator is one, so it is queued on MindSpore's stream directly.
 """
 
 import ctypes
