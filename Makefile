@@ -59,6 +59,8 @@ CXX_FILES = $(wildcard $(shell git ls-files -co --exclude-standard '*.h' '*.c' '
 .PHONY: check-cann check-ascend
 .PHONY: test-pyg-lib test-newest test-sparse fuzz cuda cuda-wheel lint lint-style lint-types format clean
 .NOTPARALLEL:
+# Without this, make would compile the folder src/cpu/attention from a newer attention.cpp.
+.SUFFIXES:
 
 demo: $(INSTALLED)
 	$(BIN)/rowfold train --compare

@@ -3,6 +3,7 @@
 import functools
 import re
 import shutil
+import subprocess
 from types import SimpleNamespace
 
 import numpy as np
@@ -97,6 +98,13 @@ def test_a_wrong_example_fails(text, complaint, tmp_path):
     (tmp_path / "page.md").write_text(text)
     with pytest.raises((Exception, SystemExit, pytest.fail.Exception), match=complaint):
         run_page(tmp_path / "page.md", "main", tmp_path)
+
+
+def test_make_does_not_take_a_folder_for_a_program():
+    command = ["make", "--dry-run", "--what-if=src/cpu/attention.cpp", "test-python"]
+    plan = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert "pip install" in plan
+    assert "attention.cpp" not in plan
 
 
 def anchors_of(page):
