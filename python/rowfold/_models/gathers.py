@@ -95,8 +95,21 @@ def _evaluate(
     return known[steps[-1]]
 
 
+def _rows(table: Tensor, ids: Tensor) -> Tensor:
+    """Its backward pass is several times faster than indexing's, but only if the gradient is
+    contiguous, which after a `cat` it is not."""
+    out = table.index_select(0, ids)
+    if out.grad_fn is not None:
+        out.grad_fn.register_prehook(_contiguous)
+    return out
+
+
+def _contiguous(grads: Any) -> Any:
+    return tuple(None if grad is None else grad.contiguous() for grad in grads)
+
+
 def _in_torch(steps: list[_Step], given: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
-    return _evaluate(steps, lambda step: given(step.args[0]).index_select(0, step.args[1]), given)
+    return _evaluate(steps, lambda step: _rows(given(step.args[0]), step.args[1]), given)
 
 
 def _computed(last: _Step) -> Tensor:
@@ -185,7 +198,7 @@ def gather(table: Tensor, ids: Tensor, may_defer: bool) -> Tensor:
     is_worth_copying = is_large and table.shape[1] >= _LEAST_WIDTH and len(ids) >= 2 * len(table)
     if is_worth_copying and table.element_size() >= 4 and not is_autocast_enabled("cpu"):
         return _deferred(_Step(None, (table.clone(), ids.clone()), {}, table, len(ids)))
-    return table.index_select(0, ids)  # Its backward pass is several times faster than indexing's.
+    return _rows(table, ids)
 
 
 def _deferred(step: _Step, base: Tensor | None = None) -> Tensor:

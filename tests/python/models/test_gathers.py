@@ -71,6 +71,20 @@ def test_a_decoder_makes_no_row_for_a_pair(name):
     assert all(step.function for call in unfused.call_args_list for step in call.args[0])
 
 
+@pytest.mark.parametrize("shape", [(40, 12), (40, 3, 4)], ids=str)
+def test_the_gradient_of_joined_rows_is_summed_on_torchs_fast_path(shape):
+    def joined(self, z, others):
+        rows = z.view(shape)[A]
+        torch.atleast_1d(rows).grad_fn.register_hook(lambda _, grads: seen.extend(grads))
+        return torch.cat([rows, rows.sin().detach()], dim=-1)
+
+    seen = []
+    ours, stock = pair(joined)
+    actual = with_gradients(ours, Z, OTHERS)
+    assert [grad.is_contiguous() for grad in seen] == [True]
+    assert_close(actual, with_gradients(stock, Z, OTHERS), ulps=2**12)
+
+
 class Doubling(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
