@@ -96,8 +96,9 @@ class RowWriter {
     int32_t* columns = p_.indices + p_.offsets[row];
     T* values = static_cast<T*>(p_.values) + p_.offsets[row];
     bool has_zeros = false;
+    // Columns are written in a pass of their own. The two arrays advance in step, and on Zen 3
+    // stores to both can evict each other's line every time.
     const auto emit = [&, sums = sums_](int64_t place, int32_t column) {
-      columns[place] = column;
       values[place] = sums[column];
       has_zeros |= sums[column] == 0;
       sums[column] = 0;
@@ -109,6 +110,7 @@ class RowWriter {
       });
       set_.drain(levels, found_, spare_);
       for (int64_t i = 0; i < length; ++i) emit(i, found_[i]);
+      std::memcpy(columns, found_, length * sizeof(int32_t));
       return has_zeros;
     }
     add_to_list(row);
@@ -121,6 +123,7 @@ class RowWriter {
       set_[found_[i]] = Flag::kClear;
       emit(spare_[i], found_[i]);
     }
+    for (int64_t i = 0; i < length; ++i) columns[spare_[i]] = found_[i];
     return has_zeros;
   }
 

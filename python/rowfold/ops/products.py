@@ -36,10 +36,11 @@ def spgemm(a: Any, b: Any, max_bytes: int | None = None) -> Any:
         _parts("a", a, summed_as), _parts("b", b, summed_as), max_entries
     )
 
-    data = data.view(summed_as).astype(dtype, copy=False)
+    # SciPy would copy a view of these bytes, since its base has four times as many elements.
+    data = np.frombuffer(data.data, summed_as).astype(dtype, copy=False)
     index = np.int32 if len(data) <= _INT32_MAX else np.int64
     indptr = indptr.view(np.int64).astype(index, copy=False)
-    indices = indices.view(np.int32).astype(index, copy=False)
+    indices = np.frombuffer(indices.data, np.int32).astype(index, copy=False)
     product = type(a)((data, indices, indptr), shape=(a.shape[0], b.shape[1]))
     # A narrower integer may have wrapped round to 0.
     if has_zeros or (dtype != summed_as and not data.all()):

@@ -133,3 +133,12 @@ def test_bad_input():
     bad.indptr[2] = 100
     with raises(ValueError, "a.indptr must never decrease"):
         rf.spgemm(bad, a)
+
+
+def test_the_result_is_not_copied(monkeypatch):
+    written, kernel = [], products.calls.spgemm
+    monkeypatch.setattr(products.calls, "spgemm", lambda *a: written.extend(kernel(*a)) or written)
+    product = rf.spgemm(*[random_csr(50, 50, 400)] * 2)
+    assert np.shares_memory(product.indices, written[1])
+    assert np.shares_memory(product.data, written[2])
+    assert product.data.flags.writeable
