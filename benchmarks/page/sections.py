@@ -27,7 +27,7 @@ class Section:
     # GRAPHS stands for the suite's files and DATA for their folder's parent. An option whose
     # value is DGL_ENV or MKL_ENV is dropped if that environment is not given.
     command: str
-    seconds: int  # Roughly, on two cores of Zen 5.
+    seconds: int  # Roughly, on two cores.
     environment: str | None = None  # The one that it runs in, if not this one.
     variables: Mapping[str, str] = field(default_factory=dict)
     trial: str = ""  # Further options that make it quick.
