@@ -110,7 +110,7 @@ class RowWriter {
       });
       set_.drain(levels, found_, spare_);
       for (int64_t i = 0; i < length; ++i) emit(i, found_[i]);
-      std::memcpy(columns, found_, length * sizeof(int32_t));
+      for (int64_t i = 0; i < length; ++i) columns[i] = found_[i];
       return has_zeros;
     }
     add_to_list(row);
