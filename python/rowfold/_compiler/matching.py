@@ -48,8 +48,8 @@ def typed(ends: Collection[Level], y: Value) -> Value:
         columns, is_transposed = x.attrs[0], inner == 1
         if x.attrs == ((columns, depth) if is_transposed else (inner, 1)):
             rows = x.args[0]
-            is_at_nodes = rows.home in (SOURCE, TARGET) and _is_at(rows, rows.home, ends)
-            args = [_rows_of(rows) if is_at_nodes else _written(rows), *matrices.args]
+            args = [_rows_of(rows) if _is_at(rows, rows.home, ends) else _written(rows)]
+            args += matrices.args
             return ir.make("typed", args, (depth, columns, is_transposed), y.width, EDGE)
     return y
 

@@ -1,5 +1,6 @@
 """One call's bags of rows of one matrix, and the three kernels that take them, on each device."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,8 +89,12 @@ class AscendBags:
         self.weights, self.lookups, self.cores = weights, lookups, cores
         self.ids, self.offsets, self.pooling = lookups.rows(), lookups.offsets, lookups.pooling
         self.num_bags = len(self.offsets) - 1
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """The update does not need it, and is all that is asked of several calls' merged bags."""
         bags = np.repeat(np.arange(self.num_bags), np.diff(self.offsets))
-        self.graph = Graph(np.stack([self.ids, bags]), (weights.shape[0], self.num_bags))
+        return Graph(np.stack([self.ids, bags]), (self.weights.shape[0], self.num_bags))
 
     def by_bag(self, grad: Tensor) -> Tensor:
         """The kernels have a row for each bag, where the cell has one for each sample."""

@@ -75,6 +75,7 @@ def test_a_decoder_makes_no_row_for_a_pair(name):
 def test_the_gradient_of_joined_rows_is_summed_on_torchs_fast_path(shape):
     def joined(self, z, others):
         rows = z.view(shape)[A]
+        # This call makes a deferred gather real.
         torch.atleast_1d(rows).grad_fn.register_hook(lambda _, grads: seen.extend(grads))
         return torch.cat([rows, rows.sin().detach()], dim=-1)
 
